@@ -1,0 +1,135 @@
+//! Finding the driver and a card, with a typed reason for each way that can fail.
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use cudarc::driver::sys::CUdevice_attribute::*;
+use cudarc::driver::sys::{self, CUdevice, CUmemAllocationGranularity_flags};
+use rustc_hash::FxHashMap;
+
+use super::api::{Api, Probe};
+use super::{Cuda, allocation_properties};
+use crate::device::Device;
+use crate::error::{DriverError, Unavailable};
+use crate::health::Health;
+use crate::process::{self, ForkLocal, Generation};
+use crate::types::DeviceInfo;
+
+const OLDEST_DRIVER: (u32, u32) = (12, 0);
+const OLDEST_CARD: (u32, u32) = (7, 0);
+const STUB_LIBRARY: u32 = 34;
+const NO_DEVICE: u32 = 100;
+
+/// The process that called `cuInit`.
+static STARTED_IN: OnceLock<Generation> = OnceLock::new();
+
+/// Opens a card once for the process. Failures are not kept: a full card may have room later.
+pub fn open(ordinal: u32) -> Result<Device, Unavailable> {
+    static OPEN: ForkLocal<Mutex<FxHashMap<u32, Device>>> = ForkLocal::new();
+    if STARTED_IN.get().is_some_and(|generation| generation.is_inherited()) {
+        return Err(Unavailable::Forked);
+    }
+    let mut open = OPEN.get().lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(device) = open.get(&ordinal) {
+        return Ok(device.clone());
+    }
+    let device = Device::new(Arc::new(start(ordinal)?));
+    open.insert(ordinal, device.clone());
+    Ok(device)
+}
+
+fn check(call: &'static str, code: u32) -> Result<(), Unavailable> {
+    match code {
+        0 => Ok(()),
+        STUB_LIBRARY => Err(Unavailable::StubDriver),
+        NO_DEVICE => Err(Unavailable::NoCard),
+        _ => Err(DriverError::code(call, code).into()),
+    }
+}
+
+fn start(ordinal: u32) -> Result<Cuda, Unavailable> {
+    // SAFETY: the tables load only once the library is known to be there. Every pointer passed
+    // below is to a live local of the type that CUDA writes.
+    unsafe {
+        if !sys::is_culib_present() {
+            return Err(Unavailable::NoDriver);
+        }
+        let probe = Probe::load()?;
+        let driver_version = initialise(&probe)?;
+        let card = find_card(&probe, ordinal)?;
+        let attribute = |which| {
+            let mut value = 0;
+            check("cuDeviceGetAttribute", (probe.cuDeviceGetAttribute)(&mut value, which, card))
+                .map(|()| value as u32)
+        };
+
+        let mut name = [0_u8; 256];
+        check("cuDeviceGetName", (probe.cuDeviceGetName)(name.as_mut_ptr().cast(), 255, card))?;
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
+        let capability = (
+            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        );
+        if capability < OLDEST_CARD {
+            return Err(Unavailable::OldCard { name, found: capability });
+        }
+
+        let api = Api::load()?;
+        let (mut total_memory, mut granularity) = (0, 0);
+        check("cuDeviceTotalMem", (api.cuDeviceTotalMem_v2)(&mut total_memory, card))?;
+        let has_virtual_memory =
+            attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)? != 0
+                && (api.cuMemGetAllocationGranularity)(
+                    &mut granularity,
+                    &allocation_properties(card),
+                    CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM,
+                ) == 0;
+        let info = DeviceInfo {
+            ordinal,
+            name,
+            capability,
+            driver_version,
+            multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            clock_khz: attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
+            total_memory,
+            concurrent_managed_access: attribute(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)?
+                != 0,
+            memory_pools: attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
+            virtual_granularity: has_virtual_memory.then_some(granularity),
+        };
+        let mut context = null_mut();
+        check("cuDevicePrimaryCtxRetain", (api.cuDevicePrimaryCtxRetain)(&mut context, card))?;
+        process::stop_calling_at_exit();
+        Ok(Cuda { api, card, context: context as usize, info, health: Health::new() })
+    }
+}
+
+/// Checks the driver's version, starts it, and returns that version.
+fn initialise(probe: &Probe) -> Result<(u32, u32), Unavailable> {
+    let mut version = 0;
+    // SAFETY: writes one integer, and is allowed before `cuInit`.
+    check("cuDriverGetVersion", unsafe { (probe.cuDriverGetVersion)(&mut version) })?;
+    let found = (version as u32 / 1000, version as u32 % 1000 / 10);
+    if found < OLDEST_DRIVER {
+        return Err(Unavailable::OldDriver { found });
+    }
+    STARTED_IN.get_or_init(Generation::current);
+    // SAFETY: takes no pointer.
+    check("cuInit", unsafe { (probe.cuInit)(0) })?;
+    Ok(found)
+}
+
+fn find_card(probe: &Probe, ordinal: u32) -> Result<CUdevice, Unavailable> {
+    let (mut count, mut card) = (0, 0);
+    // SAFETY: writes one integer.
+    check("cuDeviceGetCount", unsafe { (probe.cuDeviceGetCount)(&mut count) })?;
+    match count as u32 {
+        0 => return Err(Unavailable::NoCard),
+        count if ordinal >= count => return Err(Unavailable::NoSuchCard { ordinal, count }),
+        _ => {}
+    }
+    // SAFETY: writes one integer.
+    check("cuDeviceGet", unsafe { (probe.cuDeviceGet)(&mut card, ordinal as i32) })?;
+    Ok(card)
+}

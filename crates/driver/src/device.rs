@@ -1,0 +1,124 @@
+//! An open card, and its lazily loaded kernels.
+
+use std::ffi::{CStr, CString};
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use rustc_hash::FxHashMap;
+
+use crate::driver::{Driver, Result};
+use crate::error::{DriverError, Unavailable};
+use crate::process::Generation;
+use crate::stream::Stream;
+use crate::types::{FunctionHandle, Grid, ModuleHandle};
+
+/// A PTX module that is embedded in the program.
+#[derive(Debug)]
+pub struct Ptx {
+    /// A name that no other module has.
+    pub name: &'static str,
+    /// The PTX text.
+    pub source: &'static str,
+}
+
+/// One entry point of a [`Ptx`] module.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel {
+    /// The module.
+    pub module: &'static Ptx,
+    /// The entry point's name.
+    pub name: &'static CStr,
+}
+
+/// A shared handle to one card. It dereferences to its [`Driver`].
+#[derive(Clone, Debug)]
+pub struct Device(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    driver: Arc<dyn Driver>,
+    born: Generation,
+    modules: Mutex<FxHashMap<&'static str, ModuleHandle>>,
+    functions: RwLock<FxHashMap<(&'static str, &'static CStr), FunctionHandle>>,
+}
+
+impl Device {
+    /// Starts CUDA if need be (about 0.4 s), and retains the card's primary context for good.
+    pub fn open(ordinal: u32) -> std::result::Result<Self, Unavailable> {
+        crate::cuda::open(ordinal)
+    }
+
+    pub(crate) fn new(driver: Arc<dyn Driver>) -> Self {
+        Self(Arc::new(Inner {
+            driver,
+            born: Generation::current(),
+            modules: Mutex::default(),
+            functions: RwLock::default(),
+        }))
+    }
+
+    /// Whether this is a forked child, which must not take any lock that guards this card's state.
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        self.0.born.is_inherited()
+    }
+
+    /// Queues `kernel`, loading its module on first use.
+    ///
+    /// # Safety
+    ///
+    /// `P` has the layout of the kernel's one parameter, `grid` is what the kernel expects, and
+    /// the memory that it touches is valid until it has run.
+    pub unsafe fn launch<P: bytemuck::NoUninit>(
+        &self,
+        kernel: Kernel,
+        grid: Grid,
+        params: &P,
+        stream: &Stream,
+    ) -> Result<()> {
+        let function = self.find(kernel)?;
+        // SAFETY: modules are never unloaded; the rest is the caller's promise.
+        unsafe { self.0.driver.launch(function, grid, bytemuck::bytes_of(params), stream.handle()) }
+    }
+
+    fn find(&self, kernel: Kernel) -> Result<FunctionHandle> {
+        self.usable()?;
+        let key = (kernel.module.name, kernel.name);
+        let functions = &self.0.functions;
+        if let Some(&function) = functions.read().unwrap_or_else(PoisonError::into_inner).get(&key)
+        {
+            return Ok(function);
+        }
+        // Only threads that need a new kernel queue here, and they would compile it twice otherwise.
+        let mut modules = self.0.modules.lock().unwrap_or_else(PoisonError::into_inner);
+        let module = match modules.get(kernel.module.name) {
+            Some(&module) => module,
+            None => {
+                let invalid_ptx = |_| DriverError::code("cuModuleLoadData", 218);
+                self.load_module(&CString::new(kernel.module.source).map_err(invalid_ptx)?)?
+            }
+        };
+        modules.insert(kernel.module.name, module);
+        // SAFETY: the module was loaded on this card.
+        let function = unsafe { self.function(module, kernel.name) }?;
+        functions.write().unwrap_or_else(PoisonError::into_inner).insert(key, function);
+        Ok(function)
+    }
+}
+
+impl Deref for Device {
+    type Target = dyn Driver;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &*self.0.driver
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
