@@ -1,0 +1,194 @@
+//! Stream order: which freed blocks a stream may reuse, and when they become clean.
+//!
+//! A block freed on a stream goes on that stream's *lane*, where the same stream reuses it with no
+//! driver call. It leaves the lane in one of two ways: the host sees that the work before the free
+//! has run ([`Inner::settle`]), or another stream is made to wait for that work
+//! ([`Inner::adopt`]). Frees are numbered by *epoch*, and a *fence* is an event that covers the
+//! frees up to some epoch, so both can call the driver with the lock released.
+//!
+//! A lane keeps one of our own streams alive, and fences it only when asked. Another library's
+//! stream may vanish, so its fence is recorded at each free and the stream is not kept.
+
+use std::sync::Arc;
+
+use ferrolane_driver::{DevicePtr, DriverError, Event, Stream, release};
+
+use super::blocks::{CLEAN, List};
+use super::{Inner, State};
+use crate::lock;
+
+/// More lanes than this are settled at once, so that short-lived streams do not pile up.
+const MANY_LANES: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct Lane {
+    pub list: List,
+    /// `None` for another library's stream.
+    stream: Option<Stream>,
+    fence: Option<Arc<Event>>,
+    /// The last epoch that `fence` covers.
+    fenced: u64,
+}
+
+/// A lane as it was when the lock was last held.
+struct Seen {
+    id: u64,
+    lane: Lane,
+    epoch: u64,
+}
+
+impl State {
+    fn lane(&mut self, stream: &Stream) -> &mut Lane {
+        self.lanes.entry(stream.id()).or_insert_with(|| Lane {
+            list: self.blocks.open_list(),
+            stream: stream.is_owned().then(|| stream.clone()),
+            fence: None,
+            fenced: 0,
+        })
+    }
+
+    /// The list and epoch for blocks that become free on `stream` now. A foreign stream's fence
+    /// must have been recorded since their last use.
+    #[inline]
+    fn next_free(&mut self, stream: &Stream) -> (List, u64) {
+        self.epoch += 1;
+        let epoch = self.epoch;
+        let lane = self.lane(stream);
+        if lane.stream.is_none() {
+            lane.fenced = epoch;
+        }
+        (lane.list, epoch)
+    }
+
+    fn pending(&self) -> Vec<Seen> {
+        let occupied = self.lanes.iter().filter(|(_, lane)| !self.blocks.is_empty(lane.list));
+        occupied.map(|(&id, lane)| Seen { id, lane: lane.clone(), epoch: self.epoch }).collect()
+    }
+
+    fn transfer(&mut self, id: u64, through: u64, to: List, epoch: u64) {
+        if let Some(lane) = self.lanes.get(&id) {
+            self.blocks.transfer(lane.list, through, to, epoch);
+        }
+    }
+
+    /// Removes the lanes that are empty and whose fence no thread is recording.
+    fn take_unused_lanes(&mut self) -> Vec<Lane> {
+        let is_unused = |lane: &Lane| {
+            self.blocks.is_empty(lane.list)
+                && lane.fence.as_ref().is_none_or(|fence| Arc::strong_count(fence) == 1)
+        };
+        let unused: Vec<_> =
+            self.lanes.extract_if(|_, lane| is_unused(lane)).map(|(_, lane)| lane).collect();
+        unused.iter().for_each(|lane| self.blocks.close_list(lane.list));
+        unused
+    }
+}
+
+impl Inner {
+    /// Frees a block on `stream`. Returns false if it is not from a slab.
+    #[inline]
+    pub(super) fn free_pooled(&self, ptr: DevicePtr, stream: &Stream) -> bool {
+        // Holding the fence keeps its lane from being removed before the block is on it.
+        let fence = self.fence_if_foreign(stream);
+        if fence.is_err() && !release("a pool block", || stream.synchronize()) {
+            return true;
+        }
+        let mut state = lock(&self.state);
+        let lanes = state.lanes.len();
+        let (list, epoch) = if fence.is_ok() { state.next_free(stream) } else { (CLEAN, 0) };
+        let pooled = state.blocks.free(ptr, list, epoch, self.timer.now());
+        let crowded = state.lanes.len() > lanes.max(MANY_LANES);
+        drop((state, fence));
+        if crowded {
+            self.settle(false);
+        }
+        pooled
+    }
+
+    #[inline]
+    fn fence_if_foreign(&self, stream: &Stream) -> Result<Option<Arc<Event>>, DriverError> {
+        if stream.is_owned() {
+            return Ok(None);
+        }
+        let known = lock(&self.state).lanes.get(&stream.id()).and_then(|lane| lane.fence.clone());
+        let fence = match known {
+            Some(fence) => fence,
+            None => {
+                let fresh = Arc::new(Event::new(stream.device())?);
+                lock(&self.state).lane(stream).fence.get_or_insert_with(|| fresh.clone()).clone()
+            }
+        };
+        fence.record(stream)?;
+        Ok(Some(fence))
+    }
+
+    /// Makes clean the blocks whose earlier work has run, after waiting for it if `wait` is set.
+    /// A driver error leaves its lane as it was.
+    pub(super) fn settle(&self, wait: bool) {
+        let pending = lock(&self.state).pending();
+        for seen in pending {
+            let done = if wait { Self::wait_for(&seen) } else { self.poll(&seen) };
+            if let Ok(Some(through)) = done {
+                lock(&self.state).transfer(seen.id, through, CLEAN, 0);
+            }
+        }
+        let unused = lock(&self.state).take_unused_lanes();
+        drop(unused);
+    }
+
+    fn wait_for(Seen { lane, epoch, .. }: &Seen) -> Result<Option<u64>, DriverError> {
+        let done = release("a pool block", || match (&lane.stream, &lane.fence) {
+            (Some(stream), _) => stream.synchronize(),
+            (None, fence) => fence.as_ref().map_or(Ok(()), |fence| fence.synchronize()),
+        });
+        Ok(done.then_some(*epoch))
+    }
+
+    /// The last epoch whose work is known to have run.
+    fn poll(&self, Seen { id, lane, epoch }: &Seen) -> Result<Option<u64>, DriverError> {
+        if let Some(stream) = &lane.stream
+            && stream.is_idle()?
+        {
+            return Ok(Some(*epoch));
+        }
+        if let Some(fence) = &lane.fence
+            && !fence.is_complete()?
+        {
+            return Ok(None);
+        }
+        // A stream that is never idle still gets past a fence, so leave one for the next poll.
+        if let Some(stream) = &lane.stream {
+            let mut fence = Some(Arc::new(stream.record()?));
+            if let Some(current) = lock(&self.state).lanes.get_mut(id) {
+                std::mem::swap(&mut current.fence, &mut fence);
+                current.fenced = *epoch;
+            }
+        }
+        Ok(lane.fence.is_some().then_some(lane.fenced))
+    }
+
+    /// Makes `stream` wait for other lanes, one at a time, and takes their blocks until one fits.
+    pub(super) fn adopt(
+        &self,
+        bytes: usize,
+        stream: &Stream,
+    ) -> Result<Option<DevicePtr>, DriverError> {
+        let pending = lock(&self.state).pending();
+        for Seen { id, lane, epoch } in pending.iter().filter(|seen| seen.id != stream.id()) {
+            match (&lane.stream, &lane.fence) {
+                (Some(other), _) => stream.follow(other)?,
+                (None, Some(fence)) => stream.wait(fence)?,
+                (None, None) => continue,
+            }
+            // Recorded after the wait, so that whoever takes these blocks next waits for both.
+            let _fence = self.fence_if_foreign(stream)?;
+            let mut state = lock(&self.state);
+            let (list, now) = state.next_free(stream);
+            state.transfer(*id, *epoch, list, now);
+            if let Some(ptr) = state.search(stream, bytes) {
+                return Ok(Some(ptr));
+            }
+        }
+        Ok(None)
+    }
+}
