@@ -1,0 +1,212 @@
+//! What the GPU kernels share: their parameters, their embedded PTX, and the tiled launch.
+
+#[cfg(feature = "simulator")]
+pub mod stand_ins;
+
+use std::ops::Range;
+
+use ferrolane_driver::{DevicePtr, DriverError, Grid, Kernel, Stream};
+
+use crate::dtype::{DType, Precision};
+use crate::kmeans::Bound;
+use crate::op::Found;
+use crate::panel::GROUP;
+
+/// The most rows in one launch, which keeps every grid within CUDA's limit.
+pub const MAX_ROWS: usize = 1 << 30;
+
+/// The size of the zeroed words in which kernels report input that is not finite.
+pub const FOUND_BYTES: usize = 8;
+
+/// Reads what kernels wrote to [`Launch::found`].
+pub fn read_found(bytes: &[u8]) -> Found {
+    Found { nan: bytes[0] != 0, infinity: bytes[4] != 0 }
+}
+
+/// A matrix that the card can read, with aligned elements.
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceMatrix {
+    /// The first row's first element.
+    pub ptr: DevicePtr,
+    /// The element type.
+    pub dtype: DType,
+    /// The number of rows.
+    pub rows: usize,
+    /// The number of columns.
+    pub cols: usize,
+    /// Elements from one row to the next.
+    pub row_stride: isize,
+    /// Elements from one column to the next.
+    pub col_stride: isize,
+}
+
+impl DeviceMatrix {
+    /// The rows in `range`.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        let offset = range.start as i64 * self.row_stride as i64 * self.dtype.size() as i64;
+        Self { ptr: self.ptr.wrapping_add_signed(offset), rows: range.len(), ..*self }
+    }
+
+    /// The addresses from its lowest element to the end of its highest. `None` if it is empty, or
+    /// if that is no range of addresses.
+    pub fn span(&self) -> Option<Range<DevicePtr>> {
+        let size = self.dtype.size() as i64;
+        let (mut low, mut high) = (self.ptr, self.ptr.checked_add(size as u64)?);
+        for (len, stride) in [(self.rows, self.row_stride), (self.cols, self.col_stride)] {
+            let reach = i64::try_from(len.checked_sub(1)?)
+                .ok()?
+                .checked_mul(stride as i64)?
+                .checked_mul(size)?;
+            let end = if reach < 0 { &mut low } else { &mut high };
+            *end = end.checked_add_signed(reach)?;
+        }
+        Some(low..high)
+    }
+}
+
+/// Where one launch reads and writes.
+#[derive(Clone, Copy, Debug)]
+pub struct Launch<'a> {
+    /// The stream to queue on.
+    pub stream: &'a Stream,
+    /// The input, with between 1 and [`MAX_ROWS`] rows.
+    pub x: DeviceMatrix,
+    /// Copies of the op's tables, aligned to 256 bytes.
+    pub tables: [DevicePtr; 4],
+    /// The output.
+    pub out: DevicePtr,
+    /// [`FOUND_BYTES`] that were zeroed.
+    pub found: DevicePtr,
+}
+
+/// The one parameter of every kernel. `common.cuh` has the same layout.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+pub(crate) struct Params {
+    x: DevicePtr,
+    rows: i64,
+    cols: i64,
+    row_stride: i64,
+    col_stride: i64,
+    out: DevicePtr,
+    found: DevicePtr,
+    tables: [DevicePtr; 4],
+    count: i64,
+    pub team: i64,
+    pub out_words: i64,
+    pub bound: Bound,
+}
+
+/// A kernel in single and in double precision.
+pub(crate) type Pair = [Kernel; 2];
+
+/// The [`Pair`] that `scripts/build_ptx.py` built under this name. Each kernel is a module of its
+/// own, so that the driver compiles only those that a process uses.
+macro_rules! kernels {
+    ($name:literal) => {
+        [$crate::gpu::kernels!($name, "_f32"), $crate::gpu::kernels!($name, "_f64")]
+    };
+    ($name:literal, $suffix:literal) => {
+        ferrolane_driver::Kernel {
+            module: &ferrolane_driver::Ptx {
+                name: concat!($name, $suffix),
+                source: include_str!(concat!(
+                    env!("CARGO_MANIFEST_DIR"),
+                    "/ptx/",
+                    $name,
+                    $suffix,
+                    ".ptx"
+                )),
+            },
+            name: match std::ffi::CStr::from_bytes_with_nul(
+                concat!($name, $suffix, "\0").as_bytes(),
+            ) {
+                Ok(name) => name,
+                Err(_) => panic!("a kernel's name has no NUL in it"),
+            },
+        }
+    };
+}
+pub(crate) use kernels;
+
+impl Launch<'_> {
+    /// The parameters for a model of `count` vectors.
+    pub(crate) fn params(&self, count: usize) -> Params {
+        Params {
+            x: self.x.ptr,
+            rows: self.x.rows as i64,
+            cols: self.x.cols as i64,
+            row_stride: self.x.row_stride as i64,
+            col_stride: self.x.col_stride as i64,
+            out: self.out,
+            found: self.found,
+            tables: self.tables,
+            count: count as i64,
+            ..bytemuck::Zeroable::zeroed()
+        }
+    }
+
+    /// Queues the one of `kernel` that has the input's precision.
+    ///
+    /// # Safety
+    ///
+    /// As for [`RowOp::launch`](crate::RowOp::launch), and the grid is what the kernel expects.
+    pub(crate) unsafe fn queue(
+        &self,
+        kernel: &Pair,
+        grid: Grid,
+        params: &Params,
+    ) -> Result<(), DriverError> {
+        let kernel = kernel[self.x.dtype.precision() as usize];
+        // SAFETY: the caller's promise.
+        unsafe { self.stream.device().launch(kernel, grid, params, self.stream) }
+    }
+}
+
+/// One op's kernels in the four shapes of `tile.cuh`: thin, few, some and many.
+pub(crate) struct Tiles(pub [Pair; 4]);
+
+impl Tiles {
+    /// # Safety
+    ///
+    /// As for [`RowOp::launch`](crate::RowOp::launch).
+    pub unsafe fn launch(&self, launch: &Launch<'_>, params: &Params) -> Result<(), DriverError> {
+        let words = launch.x.dtype.size() / 4;
+        let (shape, threads, rows) = match params.count as usize {
+            count if count <= GROUP => (usize::from(launch.x.cols > 16), 128, 128),
+            // Up to three passes of 32 vectors cost less than one of 128.
+            ..=96 => (2, 256, 256 / words),
+            _ => (3, 256, 128 / words),
+        };
+        let grid = Grid { blocks: launch.x.rows.div_ceil(rows) as u32, threads };
+        // SAFETY: the caller's promise; the grid covers each row once.
+        unsafe { launch.queue(&self.0[shape], grid, params) }
+    }
+}
+
+/// Queues a conversion of `x` to a gapless row-major array at `out`, and describes that array.
+///
+/// # Safety
+///
+/// Both are valid until the kernel has run, and `x` has fewer than 2^38 elements.
+pub unsafe fn convert(
+    x: DeviceMatrix,
+    precision: Precision,
+    out: DevicePtr,
+    stream: &Stream,
+) -> Result<DeviceMatrix, DriverError> {
+    static CONVERT: Pair = kernels!("convert");
+    const THREADS: u32 = 256;
+    let params = Launch { stream, x, tables: [0; 4], out, found: 0 }.params(x.dtype as usize);
+    let grid =
+        Grid { blocks: (x.rows * x.cols).div_ceil(THREADS as usize) as u32, threads: THREADS };
+    // SAFETY: the caller's promise; the grid covers each element once.
+    unsafe { stream.device().launch(CONVERT[precision as usize], grid, &params, stream) }?;
+    Ok(DeviceMatrix {
+        ptr: out,
+        dtype: precision.dtype(),
+        row_stride: x.cols as isize,
+        col_stride: 1,
+        ..x
+    })
+}

@@ -1,0 +1,162 @@
+// The product of a block of input rows with all of a model's vectors, through shared memory.
+// The rows-by-vectors matrix is never written: each finished sum goes to the caller's `Op`.
+#pragma once
+#include "common.cuh"
+
+// Model vectors stored side by side, as in `panel/mod.rs`. A thread takes one group at a time.
+constexpr int GROUP = 8;
+
+// ACROSS threads share a row, each thread has TALL rows, and DEPTH features are staged at a time.
+template <int THREADS_, int ACROSS_, int TALL_, int DEPTH_, int PAD_>
+struct Shape {
+    static constexpr int THREADS = THREADS_, ACROSS = ACROSS_, TALL = TALL_, DEPTH = DEPTH_;
+    static constexpr int ROWS = THREADS / ACROSS * TALL;
+    // Padding spreads a transposing store over the banks.
+    static constexpr int PITCH = ROWS + PAD_;
+};
+
+// `Tiles` in `mod.rs` picks among these, and repeats their THREADS and ROWS.
+typedef Shape<128, 1, 1, 16, 2> thin;
+typedef Shape<128, 1, 1, SINGLE ? 32 : 16, 1> few;
+typedef Shape<256, 4, SINGLE ? 4 : 2, 16, 4> some;
+typedef Shape<256, 16, SINGLE ? 8 : 4, SINGLE ? 8 : 16, 4> many;
+typedef VARIANT Tile;
+
+__device__ inline i64 block_row() { return i64(blockIdx.x) * Tile::ROWS; }
+__device__ inline int thread_row() { return threadIdx.x / Tile::ACROSS * Tile::TALL; }
+__device__ inline int thread_group() { return threadIdx.x % Tile::ACROSS; }
+
+// One thread's share of a tile of input, held in registers while the last tile is multiplied.
+// Adjacent threads take adjacent addresses, whichever way the input is laid out.
+struct InputShare {
+    static constexpr int COUNT = Tile::ROWS * Tile::DEPTH / Tile::THREADS;
+    int row, feature, row_step, feature_step, valid;
+    real x[COUNT];
+
+    __device__ explicit InputShare(const Params& p) {
+        const bool by_rows = abs(p.col_stride) <= abs(p.row_stride) && p.cols > 1;
+        row = by_rows ? threadIdx.x / Tile::DEPTH : threadIdx.x % Tile::ROWS;
+        feature = by_rows ? threadIdx.x % Tile::DEPTH : threadIdx.x / Tile::ROWS;
+        row_step = by_rows ? Tile::THREADS / Tile::DEPTH : 0;
+        feature_step = by_rows ? 0 : Tile::THREADS / Tile::ROWS;
+    }
+
+    __device__ void load(const Params& p, i64 first_feature) {
+        const int rows = int(min(p.rows - block_row(), i64(Tile::ROWS))) - row;
+        const int features = int(min(p.cols - first_feature, i64(Tile::DEPTH))) - feature;
+        constexpr int DOWN = Tile::THREADS / Tile::DEPTH, ALONG = Tile::THREADS / Tile::ROWS;
+        valid = rows <= 0 || features <= 0 ? 0 : row_step ? (rows + DOWN - 1) / DOWN : (features + ALONG - 1) / ALONG;
+        const real* from = row_of(p, block_row() + row) + (first_feature + feature) * p.col_stride;
+        const i64 step = row_step * p.row_stride + feature_step * p.col_stride;
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i, from += step) x[i] = i < valid ? __ldg(from) : 0;
+    }
+
+    template <bool SHIFTS>
+    __device__ void store(const Params& p, i64 first_feature, real* tile) const {
+        real* to = tile + feature * Tile::PITCH + row;
+        const real* shift = p.shift + first_feature + feature;
+        const real scale = p.scale;
+        if (feature_step == 0) {
+            const real offset = SHIFTS && valid > 0 ? __ldg(shift) : 0;
+#pragma unroll
+            for (int i = 0; i < COUNT; ++i) to[i * (Tile::THREADS / Tile::DEPTH)] = SHIFTS ? fma(x[i], scale, offset) : x[i];
+        } else {
+            constexpr int ALONG = Tile::THREADS / Tile::ROWS;
+#pragma unroll
+            for (int i = 0; i < COUNT; ++i) {
+                to[i * ALONG * Tile::PITCH] = SHIFTS && i < valid ? fma(x[i], scale, __ldg(shift + i * ALONG)) : x[i];
+            }
+        }
+    }
+};
+
+// The same for a tile of the model. Half groups are stored apart, so that the threads of a row
+// read adjacent banks.
+struct ModelShare {
+    static constexpr int SIZE = Tile::ACROSS * Tile::DEPTH * GROUP, COUNT = SIZE / Tile::THREADS, HALF = GROUP / 2;
+    real values[COUNT];
+
+    __device__ static int slot(int feature, int group, int member) {
+        return ((feature * 2 + member / HALF) * Tile::ACROSS + group) * HALF + member % HALF;
+    }
+
+    __device__ void load(const Params& p, i64 first_group, i64 first_feature) {
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) {
+            const int index = threadIdx.x + i * Tile::THREADS;
+            const i64 group = first_group + index / (Tile::DEPTH * GROUP), feature = first_feature + index / GROUP % Tile::DEPTH;
+            const bool exists = group * GROUP < p.count && feature < p.cols;
+            values[i] = exists ? __ldg(p.values + (group * p.cols + feature) * GROUP + index % GROUP) : 0;
+        }
+    }
+
+    __device__ void store(real* tile) const {
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) {
+            const int index = threadIdx.x + i * Tile::THREADS;
+            tile[slot(index / GROUP % Tile::DEPTH, index / (Tile::DEPTH * GROUP), index % GROUP)] = values[i];
+        }
+    }
+};
+
+// Calls `op.take` with each sum of this thread's rows, vectors in rising order. If the op SHIFTS
+// its input, the first ROWS threads each get back the squared norm of one shifted row.
+template <class Op>
+__device__ real sweep(const Params& p, Op& op) {
+    __shared__ alignas(32) real input_tile[Tile::DEPTH * Tile::PITCH];
+    __shared__ alignas(32) real model_tile[ModelShare::SIZE];
+    InputShare input(p);
+    ModelShare model;
+    real norm = 0;
+
+    for (i64 first_group = 0; first_group * GROUP < p.count; first_group += Tile::ACROSS) {
+        input.load(p, 0);
+        model.load(p, first_group, 0);
+        const i64 first = (first_group + thread_group()) * GROUP;
+        real sums[Tile::TALL][GROUP];
+#pragma unroll
+        for (int c = 0; c < GROUP; ++c) {
+            const real bias = first < p.count ? __ldg(p.bias + first + c) : infinity();
+#pragma unroll
+            for (int r = 0; r < Tile::TALL; ++r) sums[r][c] = bias;
+        }
+        for (i64 feature = 0; feature < p.cols; feature += Tile::DEPTH) {
+            __syncthreads();
+            input.store<Op::SHIFTS>(p, feature, input_tile);
+            model.store(model_tile);
+            __syncthreads();
+            if (feature + Tile::DEPTH < p.cols) {
+                input.load(p, feature + Tile::DEPTH);
+                model.load(p, first_group, feature + Tile::DEPTH);
+            }
+            constexpr bool OWN_ROW = Tile::ACROSS == 1 && Tile::TALL == 1;
+#pragma unroll
+            for (int j = 0; j < Tile::DEPTH; ++j) {
+                real x[Tile::TALL];
+#pragma unroll
+                for (int r = 0; r < Tile::TALL; ++r) x[r] = input_tile[j * Tile::PITCH + thread_row() + r];
+#pragma unroll
+                for (int c = 0; c < GROUP; ++c) {
+                    const real value = model_tile[ModelShare::slot(j, thread_group(), c)];
+#pragma unroll
+                    for (int r = 0; r < Tile::TALL; ++r) sums[r][c] = Op::step(sums[r][c], x[r], value);
+                }
+                if (Op::SHIFTS && OWN_ROW && first_group == 0) norm = fma(x[0], x[0], norm);
+            }
+            if (Op::SHIFTS && !OWN_ROW && first_group == 0 && threadIdx.x < Tile::ROWS) {
+#pragma unroll
+                for (int j = 0; j < Tile::DEPTH; ++j) {
+                    const real x = input_tile[j * Tile::PITCH + threadIdx.x];
+                    norm = fma(x, x, norm);
+                }
+            }
+        }
+#pragma unroll
+        for (int r = 0; r < Tile::TALL; ++r) {
+#pragma unroll
+            for (int c = 0; c < GROUP; ++c) op.take(p, r, block_row() + thread_row() + r, first + c, sums[r][c]);
+        }
+    }
+    return norm;
+}

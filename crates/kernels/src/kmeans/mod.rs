@@ -1,0 +1,195 @@
+//! KMeans predict, score and transform.
+//!
+//! A label is defined in [`exact`]. It is found by a fast [`screen`], and rows that the screen
+//! cannot decide are confirmed by the definition.
+
+#[allow(unsafe_code)]
+mod cpu;
+pub(crate) mod exact;
+#[allow(unsafe_code)]
+mod gpu;
+mod screen;
+
+use bytemuck::cast_slice;
+use ferrolane_driver::DriverError;
+use ferrolane_driver::process::ForkLocal;
+
+pub(crate) use self::screen::Bound;
+use self::screen::Screen;
+use crate::gpu::Launch;
+use crate::panel::{GROUP, Packed};
+use crate::simd::Real;
+use crate::{Found, HostMatrix, Output, Precision, RowOp, Simd, TableKey};
+
+/// The screen counts centres in `f32`, which is exact up to here.
+pub const MAX_CENTRES: usize = 1 << 24;
+
+/// A set of centres.
+#[derive(Debug)]
+pub struct Centres {
+    /// `[centre][feature]`
+    values: Vec<f64>,
+    features: usize,
+    single: Prepared<f32>,
+    double: Prepared<f64>,
+}
+
+/// The centres in the forms that the kernels read, each made on first use.
+#[derive(Debug)]
+struct Prepared<T> {
+    screen: ForkLocal<Screen<T>>,
+    plain: ForkLocal<(Packed<T>, TableKey)>,
+}
+
+/// What to compute for each row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Query {
+    /// The index of the nearest centre, as an `i32`.
+    Label,
+    /// The squared distance to the nearest centre, as an `f64` that is the same on every route.
+    SquaredDistance,
+    /// The distance to each centre, in the call's precision.
+    Distances,
+}
+
+impl Centres {
+    /// `values` is `[centre][feature]` and finite, with 1 to [`MAX_CENTRES`] centres.
+    pub fn new(values: Vec<f64>, features: usize) -> Self {
+        assert!(
+            features > 0
+                && values.len().is_multiple_of(features)
+                && (1..=MAX_CENTRES).contains(&(values.len() / features))
+        );
+        Self { values, features, single: Prepared::new(), double: Prepared::new() }
+    }
+
+    /// The centres, as `[centre][feature]`.
+    pub fn values(&self) -> &[f64] {
+        &self.values
+    }
+
+    /// The number of features.
+    pub fn features(&self) -> usize {
+        self.features
+    }
+
+    /// The number of centres.
+    pub fn count(&self) -> usize {
+        self.values.len() / self.features
+    }
+
+    /// The op that answers `query` for input of `precision`.
+    pub fn op(&self, query: Query, precision: Precision) -> Box<dyn RowOp + '_> {
+        match precision {
+            Precision::Single => Box::new(self.single.op(self, query)),
+            Precision::Double => Box::new(self.double.op(self, query)),
+        }
+    }
+
+    #[inline(always)]
+    fn centre(&self, index: usize) -> &[f64] {
+        &self.values[index * self.features..][..self.features]
+    }
+}
+
+impl<T: Real> Prepared<T> {
+    fn new() -> Self {
+        Self { screen: ForkLocal::new(), plain: ForkLocal::new() }
+    }
+
+    fn op<'a>(&'a self, centres: &'a Centres, query: Query) -> Op<'a, T> {
+        let Centres { values, features, .. } = centres;
+        if query == Query::Distances {
+            let plain = || (Packed::from_rows(values, *features, |_| 0.0), TableKey::default());
+            let (packed, key) = self.plain.get_or_init(plain);
+            return Op { centres, query, packed, key, screen: None };
+        }
+        let screen = self.screen.get_or_init(|| Screen::new(values, *features));
+        Op { centres, query, packed: &screen.packed, key: &screen.key, screen: Some(screen) }
+    }
+}
+
+struct Op<'a, T> {
+    centres: &'a Centres,
+    query: Query,
+    packed: &'a Packed<T>,
+    key: &'a TableKey,
+    /// `None` for [`Query::Distances`].
+    screen: Option<&'a Screen<T>>,
+}
+
+impl<T: Real> RowOp for Op<'_, T> {
+    fn features(&self) -> usize {
+        self.centres.features
+    }
+
+    fn precision(&self) -> Precision {
+        T::PRECISION
+    }
+
+    fn output_bytes(&self) -> usize {
+        match self.query {
+            Query::Label => size_of::<i32>(),
+            Query::SquaredDistance => size_of::<f64>(),
+            Query::Distances => self.packed.count * size_of::<T>(),
+        }
+    }
+
+    fn multiply_adds(&self) -> usize {
+        // Keeping the best two scores, or storing a distance, costs about as much as five features.
+        let per_centre = self.features() * if self.screen.is_some() { 1 } else { 2 } + 5;
+        self.packed.bias.len() * per_centre
+    }
+
+    fn run(&self, simd: Simd, x: &HostMatrix<'_>, out: Output<'_>) -> Found {
+        assert_eq!(x.cols(), self.features());
+        let (centres, rows) = (self.centres, x.rows());
+        let Some(screen) = self.screen else {
+            return simd.run(cpu::Transform {
+                centres,
+                packed: self.packed,
+                x,
+                out: out.typed(rows * centres.count()),
+            });
+        };
+        if self.query == Query::Label {
+            return simd.run(cpu::Assign { centres, screen, x, labels: out.typed(rows) });
+        }
+        let mut labels = vec![0; rows];
+        let found = simd.run(cpu::Assign {
+            centres,
+            screen,
+            x,
+            labels: Output::new(&mut labels).typed(rows),
+        });
+        simd.run::<T, _>(cpu::Measure { centres, x, labels: &labels, out: out.typed(rows) });
+        found
+    }
+
+    fn table_key(&self) -> &TableKey {
+        self.key
+    }
+
+    fn tables(&self) -> [&[u8]; 4] {
+        let shift = self.screen.map_or(&[][..], |screen| cast_slice(&screen.shift));
+        [
+            cast_slice(&self.packed.values),
+            cast_slice(&self.packed.bias),
+            shift,
+            cast_slice(&self.centres.values),
+        ]
+    }
+
+    fn reads_input_once(&self) -> bool {
+        self.packed.count <= GROUP && self.query != Query::SquaredDistance
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn launch(&self, launch: &Launch<'_>) -> Result<(), DriverError> {
+        let mut params = launch.params(self.packed.count);
+        params.out_words = (self.output_bytes() / 4) as i64;
+        params.bound = self.screen.map_or(params.bound, |screen| screen.bound);
+        // SAFETY: the caller's promise.
+        unsafe { gpu::answer(self.query, launch, &params) }
+    }
+}

@@ -1,0 +1,154 @@
+//! The fast, inexact scores `|c|² - 2x·c`, and a bound on how wrong their order can be.
+//!
+//! Rows and centres are first scaled by a power of two and shifted to the centres' middle, so that
+//! offsets and extreme magnitudes cost no accuracy. `docs/accuracy.md` derives the bound.
+
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::FxHashSet;
+
+use crate::op::TableKey;
+use crate::panel::Packed;
+use crate::simd::{Real, Vector};
+
+/// The middle is each feature's median over this many centres. A mean would follow one outlier.
+const MEDIAN_SAMPLE: usize = 31;
+
+/// Covers second-order terms, and the rounding of the bound itself.
+const SLACK: f64 = 1.1;
+
+/// Centres that can matter to a row of norm `x` have norm at most this times `2x + nearest`.
+/// `assign.cu` has the same number.
+const REACH: f64 = 1.05;
+
+/// The first-order analysis needs `features * roundoff` to be at most this.
+const MAX_RELATIVE_ERROR: f64 = 0.01;
+
+#[derive(Debug)]
+pub struct Screen<T> {
+    /// `-2c` with bias `|c|²`. The bias is infinite for padding, and for a repeat of an earlier centre.
+    pub packed: Packed<T>,
+    /// A row is screened as `x * bound.scale + shift`.
+    pub shift: Vec<T>,
+    pub bound: Bound,
+    pub key: TableKey,
+}
+
+/// The constants of the error bound, in scaled units.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+pub struct Bound {
+    pub scale: f64,
+    /// The bound holds for rows whose squared norm is at most this. Negative if it never holds.
+    pub trusted: f64,
+    /// What a squared norm can have lost to underflow.
+    norm_floor: f64,
+    /// The least and the greatest norm of a centre.
+    nearest: f64,
+    farthest: f64,
+    /// The factors of the rounding errors of the screen, and of the `f64` arithmetic.
+    relative: f64,
+    reference: f64,
+    /// What underflow can add.
+    absolute: f64,
+}
+
+impl Bound {
+    /// For rows of these squared norms: the true nearest centre scores at most this above the best.
+    #[inline(always)]
+    pub fn margin<V: Vector>(&self, squared_norm: V) -> V {
+        let x = squared_norm.add(V::of(self.norm_floor)).sqrt();
+        let c = x.add(x).add(V::of(self.nearest)).mul(V::of(REACH)).min(V::of(self.farthest));
+        let screen = c.mul(c.add(x).add(x)).mul_add(V::of(self.relative), V::of(self.absolute));
+        c.add(x).mul(c.add(x)).mul_add(V::of(self.reference), screen)
+    }
+}
+
+impl<T: Real> Screen<T> {
+    pub fn new(centres: &[f64], features: usize) -> Self {
+        let count = centres.len() / features;
+        let middle = middle(centres, features);
+        let rows = || centres.chunks_exact(features);
+        let spread = rows()
+            .flat_map(|row| row.iter().zip(&middle))
+            .fold(0.0, |most, (c, m)| (c - m).abs().max(most));
+        // A power of two, so that scaling is exact, and one that `T` holds with room to spare.
+        let limit = (T::HUGE.log2() - 4.0).floor();
+        let scale = 2_f64.powi(if spread > 0.0 {
+            -spread.log2().ceil().clamp(-limit, limit) as i32
+        } else {
+            0
+        });
+        let shift: Vec<T> = middle.iter().map(|&m| T::from_f64(-m * scale)).collect();
+
+        let mut packed = Packed::new(count, features, f64::INFINITY);
+        let (mut nearest, mut farthest, mut finite) = (f64::INFINITY, 0.0_f64, true);
+        let (mut seen, mut shifted) = (FxHashSet::default(), vec![0.0; features]);
+        for (index, centre) in rows().enumerate().filter(|&(_, centre)| seen.insert(Bits(centre))) {
+            shifted
+                .iter_mut()
+                .zip(centre)
+                .zip(&shift)
+                .for_each(|((to, c), &s)| *to = c * scale + s.into());
+            let squared_norm: f64 = shifted.iter().map(|c| c * c).sum();
+            packed.set(index, shifted.iter().map(|c| -2.0 * c), squared_norm);
+            (nearest, farthest) =
+                (nearest.min(squared_norm.sqrt()), farthest.max(squared_norm.sqrt()));
+            finite &= squared_norm.is_finite();
+        }
+
+        let terms = features as f64 + 6.0;
+        // Below this no score overflows, and no distance does in `f64` before scaling.
+        let ceiling = (T::HUGE / 64.0).min(f64::MAX / 64.0 * scale * scale);
+        let holds =
+            finite && farthest * farthest <= ceiling && terms * T::ROUNDOFF <= MAX_RELATIVE_ERROR;
+        let absolute =
+            8.0 * terms * (T::TINY * (1.0 + farthest) + f64::MIN_POSITIVE * scale * scale);
+        let bound = Bound {
+            scale,
+            trusted: if holds { ceiling } else { -1.0 },
+            norm_floor: terms * T::TINY,
+            nearest: nearest + 2.0 * absolute.sqrt(),
+            farthest,
+            relative: 2.0 * SLACK * terms * T::ROUNDOFF,
+            reference: 4.0 * SLACK * terms * <f64 as Real>::ROUNDOFF,
+            absolute,
+        };
+        Self { packed, shift, bound, key: TableKey::default() }
+    }
+}
+
+fn middle(centres: &[f64], features: usize) -> Vec<f64> {
+    let step = (centres.len() / features).div_ceil(MEDIAN_SAMPLE) * features;
+    let mut sample = Vec::with_capacity(MEDIAN_SAMPLE);
+    let median = |feature| {
+        sample.clear();
+        sample.extend(centres[feature..].iter().step_by(step));
+        sample.sort_unstable_by(f64::total_cmp);
+        sample[(sample.len() - 1) / 2].midpoint(sample[sample.len() / 2])
+    };
+    (0..features).map(median).collect()
+}
+
+/// A centre, compared bit for bit.
+struct Bits<'a>(&'a [f64]);
+
+impl Bits<'_> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self.0)
+    }
+}
+
+impl Hash for Bits<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.bytes().hash(state);
+    }
+}
+
+impl PartialEq for Bits<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes() == other.bytes()
+    }
+}
+
+impl Eq for Bits<'_> {}

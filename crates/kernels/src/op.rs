@@ -1,0 +1,162 @@
+//! What every algorithm offers to the code that runs it.
+
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ops::{BitOr, BitOrAssign, Range};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use ferrolane_driver::DriverError;
+
+use crate::dtype::Precision;
+use crate::gpu::Launch;
+use crate::matrix::HostMatrix;
+use crate::simd::Simd;
+
+/// A map from each row of a matrix to [`output_bytes`](Self::output_bytes) bytes.
+///
+/// Both routes write every output byte, even for rows that are not finite.
+pub trait RowOp: Sync {
+    /// The number of columns that input must have.
+    fn features(&self) -> usize;
+    /// The type that input is converted to. It holds the input's own type, or is `Double`.
+    fn precision(&self) -> Precision;
+    /// Output bytes for each row.
+    fn output_bytes(&self) -> usize;
+    /// Multiply-adds for each row.
+    fn multiply_adds(&self) -> usize;
+
+    /// Computes on this thread. `out` has the rows of `x`.
+    fn run(&self, simd: Simd, x: &HostMatrix<'_>, out: Output<'_>) -> Found;
+
+    /// Identifies the contents of [`tables`](Self::tables).
+    fn table_key(&self) -> &TableKey;
+    /// The model's data, as the GPU kernels read it.
+    fn tables(&self) -> [&[u8]; 4];
+    /// Whether the GPU kernels read each input element about once.
+    fn reads_input_once(&self) -> bool;
+
+    /// Queues the GPU kernels.
+    ///
+    /// # Safety
+    ///
+    /// The input has this op's precision and features, and the memory that `launch` names is
+    /// aligned, large enough, and valid until the kernels have run.
+    unsafe fn launch(&self, launch: &Launch<'_>) -> Result<(), DriverError>;
+}
+
+/// Names one immutable set of tables, and tells a cache when they are gone.
+#[derive(Debug)]
+pub struct TableKey(Arc<u64>);
+
+impl TableKey {
+    /// A number that no other key has.
+    pub fn id(&self) -> u64 {
+        *self.0
+    }
+
+    /// A reference that dies with the tables.
+    pub fn watch(&self) -> Weak<u64> {
+        Arc::downgrade(&self.0)
+    }
+}
+
+impl Default for TableKey {
+    fn default() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(Arc::new(NEXT.fetch_add(1, Relaxed)))
+    }
+}
+
+/// The values that are not finite in some input.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Found {
+    /// At least one NaN.
+    pub nan: bool,
+    /// At least one infinity.
+    pub infinity: bool,
+}
+
+impl Found {
+    /// Looks through `values`.
+    pub fn among(values: &[f64]) -> Self {
+        Self {
+            nan: values.iter().any(|value| value.is_nan()),
+            infinity: values.iter().any(|value| value.is_infinite()),
+        }
+    }
+
+    /// Whether there is either.
+    pub fn any(self) -> bool {
+        self.nan || self.infinity
+    }
+}
+
+impl BitOr for Found {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self { nan: self.nan || other.nan, infinity: self.infinity || other.infinity }
+    }
+}
+
+impl BitOrAssign for Found {
+    fn bitor_assign(&mut self, other: Self) {
+        *self = *self | other;
+    }
+}
+
+/// Memory that an op writes and never reads.
+#[derive(Debug)]
+pub struct Output<'a> {
+    ptr: *mut u8,
+    bytes: usize,
+    memory: PhantomData<&'a mut [u8]>,
+}
+
+// SAFETY: it is an exclusive borrow of plain bytes; sharing it allows only the unsafe `part`.
+unsafe impl Send for Output<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Output<'_> {}
+
+impl<'a> Output<'a> {
+    /// Writes into `values`.
+    pub fn new<T: bytemuck::Pod>(values: &'a mut [T]) -> Self {
+        Self { ptr: values.as_mut_ptr().cast(), bytes: size_of_val(values), memory: PhantomData }
+    }
+
+    /// Writes into `values`, which need not be initialised.
+    pub fn uninit<T: bytemuck::Pod>(values: &'a mut [MaybeUninit<T>]) -> Self {
+        Self { ptr: values.as_mut_ptr().cast(), bytes: size_of_val(values), memory: PhantomData }
+    }
+
+    /// The size in bytes.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The bytes in `range`.
+    ///
+    /// # Safety
+    ///
+    /// No two live parts overlap.
+    pub unsafe fn part(&self, range: Range<usize>) -> Output<'_> {
+        assert!(range.start <= range.end && range.end <= self.bytes);
+        Output { ptr: self.ptr.wrapping_add(range.start), bytes: range.len(), memory: PhantomData }
+    }
+
+    /// Fills it from `bytes`, which has its size.
+    pub fn copy_from(self, bytes: &[u8]) {
+        self.typed::<u8>(bytes.len())
+            .iter_mut()
+            .zip(bytes)
+            .for_each(|(slot, &byte)| *slot = MaybeUninit::new(byte));
+    }
+
+    /// Views it as exactly `len` elements.
+    pub(crate) fn typed<T: bytemuck::Pod>(self, len: usize) -> &'a mut [MaybeUninit<T>] {
+        assert!(self.bytes == len * size_of::<T>() && self.ptr.cast::<T>().is_aligned());
+        // SAFETY: the size and alignment were just checked, and we hold the only borrow.
+        unsafe { std::slice::from_raw_parts_mut(self.ptr.cast(), len) }
+    }
+}

@@ -1,0 +1,206 @@
+//! Reading input of any layout as row-major tiles or as panels, through small buffers.
+
+use std::mem::MaybeUninit;
+
+use super::{Panel, TALL};
+use crate::matrix::{HostMatrix, Order};
+use crate::simd::{MAX_LANES, Real, Vector, prefetch};
+
+/// The size of a converted row-major tile. It should stay in the first-level cache.
+const TILE_BYTES: usize = 24 << 10;
+
+/// Column-major input is copied this much at a time. More makes longer runs in each column, which
+/// memory serves faster; less keeps the copy in the second-level cache.
+const COLUMN_RUN_BYTES: usize = 256 << 10;
+
+const CACHE_LINE: usize = 64;
+
+/// Zeroed elements that start on a cache line.
+pub struct Scratch<T> {
+    values: Vec<T>,
+    start: usize,
+}
+
+impl<T: Real> Scratch<T> {
+    pub fn new(len: usize) -> Self {
+        let values =
+            vec![T::zeroed(); if len == 0 { 0 } else { len + CACHE_LINE / size_of::<T>() }];
+        let start = values.as_ptr().align_offset(CACHE_LINE).min(values.len());
+        Self { values, start }
+    }
+
+    pub fn ptr(&mut self) -> *mut T {
+        self.values[self.start..].as_mut_ptr()
+    }
+
+    /// Converts `x` into it, as [`HostMatrix::gather`] does.
+    pub fn fill(&mut self, x: &HostMatrix<'_>, strides: (usize, usize)) -> *const T {
+        let len = self.values.len() - self.start;
+        // SAFETY: the elements are ours, and `gather` writes only initialised values.
+        x.gather(
+            unsafe { std::slice::from_raw_parts_mut(self.ptr().cast::<MaybeUninit<T>>(), len) },
+            strides,
+        );
+        self.ptr()
+    }
+}
+
+/// Rows whose elements are adjacent.
+#[derive(Clone, Copy)]
+pub struct RowTile<T> {
+    pub ptr: *const T,
+    /// Elements from one row to the next.
+    pub stride: isize,
+    pub first_row: usize,
+    pub rows: usize,
+}
+
+impl<T> RowTile<T> {
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> *const T {
+        self.ptr.wrapping_offset((row as isize).wrapping_mul(self.stride))
+    }
+}
+
+/// Yields the input itself if its rows are plain `[T]`s, and converted tiles of it if not.
+pub struct RowTiles<'a, T> {
+    x: &'a HostMatrix<'a>,
+    next_row: usize,
+    tile_rows: usize,
+    scratch: Scratch<T>,
+}
+
+impl<'a, T: Real> RowTiles<'a, T> {
+    /// Tiles are multiples of `unit` rows, but for the last.
+    pub fn new(x: &'a HostMatrix<'a>, unit: usize) -> Self {
+        let native = x.native_rows::<T>().is_some();
+        let fitting = (TILE_BYTES / (x.cols() * size_of::<T>() * unit)).max(1) * unit;
+        let tile_rows = if native { x.rows() } else { fitting.min(x.rows()) };
+        Self {
+            x,
+            next_row: 0,
+            tile_rows,
+            scratch: Scratch::new(if native { 0 } else { tile_rows * x.cols() }),
+        }
+    }
+
+    /// The next tile, which is valid until the one after is asked for.
+    #[allow(clippy::should_implement_trait)]
+    pub fn next(&mut self) -> Option<RowTile<T>> {
+        let first_row = self.next_row;
+        self.next_row = self.x.rows().min(first_row + self.tile_rows);
+        let part = (first_row < self.next_row).then(|| self.x.slice(first_row..self.next_row))?;
+        let cols = part.cols();
+        let (ptr, stride) = part
+            .native_rows()
+            .unwrap_or_else(|| (self.scratch.fill(&part, (cols, 1)), cols as isize));
+        Some(RowTile { ptr, stride, first_row, rows: part.rows() })
+    }
+}
+
+/// Yields the input as panels.
+pub struct Panels<'a, V: Vector> {
+    x: &'a HostMatrix<'a>,
+    next_row: usize,
+    /// For row-major input: the tiles to transpose, and the current one.
+    tiles: Option<RowTiles<'a, V::T>>,
+    tile: Option<RowTile<V::T>>,
+    /// Rows in `scratch`: one panel's for row-major input, several for column-major.
+    height: usize,
+    scratch: Scratch<V::T>,
+}
+
+impl<'a, V: Vector> Panels<'a, V> {
+    const ROWS: usize = TALL * V::LANES;
+
+    #[inline(always)]
+    pub fn new(x: &'a HostMatrix<'a>) -> Self {
+        let tiles = (x.order() == Order::RowMajor).then(|| RowTiles::new(x, Self::ROWS));
+        let fitting = COLUMN_RUN_BYTES / (x.cols() * size_of::<V::T>() * Self::ROWS);
+        // An odd number keeps the columns from all falling in the same cache sets.
+        let panels =
+            if tiles.is_some() { 1 } else { fitting.min(x.rows().div_ceil(Self::ROWS)) | 1 };
+        let height = panels * Self::ROWS;
+        Self { x, next_row: 0, tiles, tile: None, height, scratch: Scratch::new(height * x.cols()) }
+    }
+
+    /// Whether a panel is a gapless buffer of the reader's own, which the caller may overwrite.
+    #[inline(always)]
+    pub fn is_compact(&self) -> bool {
+        self.height == Self::ROWS
+    }
+
+    /// The next panel, which is valid until the one after is asked for.
+    #[inline(always)]
+    #[allow(clippy::should_implement_trait)]
+    pub fn next(&mut self) -> Option<Panel<V::T>> {
+        let (first_row, features) = (self.next_row, self.x.cols());
+        let rows = (self.x.rows() - first_row).min(Self::ROWS);
+        if rows == 0 {
+            return None;
+        }
+        self.next_row += rows;
+        let offset = first_row % self.height;
+        let ptr = self.scratch.ptr().wrapping_add(offset);
+        let mut ahead = [ptr.cast_const(); 2];
+        if let Some(tiles) = &mut self.tiles {
+            let tile = self
+                .tile
+                .filter(|tile| first_row < tile.first_row + tile.rows)
+                .or_else(|| tiles.next())?;
+            self.tile = Some(tile);
+            let rest =
+                RowTile { ptr: tile.row(first_row - tile.first_row), first_row, rows, ..tile };
+            // The next panel is fetched in thirds, here and by the caller's two passes, so that
+            // memory is busy all the time.
+            ahead = [rest.row(Self::ROWS + V::LANES), rest.row(Self::ROWS + 2 * V::LANES)];
+            // SAFETY: the tile has these rows, and the scratch is one whole panel.
+            unsafe { transpose::<V>(&rest, features, ptr) };
+        } else if offset == 0 {
+            let run = self.x.slice(first_row..self.x.rows().min(first_row + self.height));
+            self.scratch.fill(&run, (1, self.height));
+        }
+        Some(Panel { ptr, stride: self.height, first_row, rows, ahead })
+    }
+}
+
+/// # Safety
+///
+/// `tile` has at least one row of `features`, and `panel` has room for as many columns.
+#[inline(always)]
+unsafe fn transpose<V: Vector>(tile: &RowTile<V::T>, features: usize, panel: *mut V::T) {
+    let (ahead, last) = (tile.row(TALL * V::LANES), tile.rows - 1);
+    let whole = features - features % V::LANES;
+    for r in 0..tile.rows.div_ceil(V::LANES) {
+        let mut rows = [tile.ptr; MAX_LANES];
+        for (i, row) in rows.iter_mut().enumerate().take(V::LANES) {
+            *row = tile.row(last.min(r * V::LANES + i));
+        }
+        let mut square = [V::of(0.0); MAX_LANES];
+        // SAFETY: every row is one of the tile's, and no access passes `features`.
+        unsafe {
+            let panel = panel.add(r * V::LANES);
+            for j in (0..whole).step_by(V::LANES) {
+                for i in 0..V::LANES {
+                    square[i] = V::load(rows[i].add(j));
+                }
+                for i in 0..V::LANES.div_ceil(TALL) {
+                    prefetch(ahead.wrapping_add((j + r + i * TALL) * V::LANES));
+                }
+                for (i, column) in V::transpose(square).iter().enumerate().take(V::LANES) {
+                    column.store(panel.add((j + i) * TALL * V::LANES));
+                }
+            }
+            if whole < features {
+                for i in 0..V::LANES {
+                    square[i] = V::load_first(rows[i].add(whole), features - whole);
+                }
+                for (i, column) in V::transpose(square).iter().enumerate().take(V::LANES) {
+                    if whole + i < features {
+                        column.store(panel.add((whole + i) * TALL * V::LANES));
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+"""Compile the CUDA kernels to the PTX that ferrolane-kernels embeds.
+
+With --check, change nothing and fail if the committed PTX differs.
+With --report, also print each kernel's registers and spills on Hopper.
+"""
+
+import argparse
+import ctypes
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+CRATE = Path(__file__).resolve().parent.parent / "crates" / "kernels"
+NVIDIA = Path(sysconfig.get_path("purelib")) / "nvidia"
+TILES = ("thin", "few", "some", "many")
+LINEAR = ("linear_vector", "linear_rows", "linear_strided")
+
+# Source file -> {kernel name: VARIANT}
+SOURCES: dict[str, dict[str, str]] = {
+    "linear/linear.cu": {name: name for name in LINEAR},
+    "linear/product.cu": {f"product_{tile}": tile for tile in TILES},
+    "kmeans/assign.cu": {f"assign_{tile}": tile for tile in TILES},
+    "kmeans/transform.cu": {f"transform_{tile}": tile for tile in TILES},
+    "kmeans/distance.cu": {"distance": ""},
+    "gpu/convert.cu": {"convert": ""},
+}
+
+
+class Kernel(NamedTuple):
+    source: str
+    name: str
+    variant: str
+    real: str
+
+    @property
+    def path(self) -> Path:
+        return CRATE / "ptx" / f"{self.name}.ptx"
+
+
+def kernels() -> Iterator[Kernel]:
+    for source, variants in SOURCES.items():
+        for name, variant in variants.items():
+            yield Kernel(source, f"{name}_f32", variant, "float")
+            yield Kernel(source, f"{name}_f64", variant, "double")
+
+
+def compile_kernel(kernel: Kernel) -> bytes:
+    libraries = NVIDIA / "cuda_nvrtc" / "lib"
+    ctypes.CDLL(str(libraries / "libnvrtc-builtins.so.12.0"))
+    nvrtc = ctypes.CDLL(str(libraries / "libnvrtc.so.12"))
+    source = CRATE / "src" / kernel.source
+    options = [
+        "--gpu-architecture=compute_70",
+        "--std=c++17",
+        f"--include-path={source.parent}",
+        f"-Dreal={kernel.real}",
+        f"-DNAME={kernel.name}",
+        f"-DVARIANT={kernel.variant}",
+    ]
+    program = ctypes.c_void_p()
+    nvrtc.nvrtcCreateProgram(
+        ctypes.byref(program), source.read_bytes(), source.name.encode(), 0, None, None
+    )
+    argv = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))
+    failed = nvrtc.nvrtcCompileProgram(program, len(options), argv)
+
+    def fetch(what: str) -> bytes:
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        text = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{what}")(program, text)
+        return text.value
+
+    if failed:
+        raise SystemExit(f"{kernel.name}:\n{fetch('ProgramLog').decode()}")
+    header = f"// Generated from src/{kernel.source} by `make ptx`. Do not edit.\n"
+    return header.encode() + fetch("PTX")
+
+
+def report(kernel: Kernel) -> str:
+    ptxas = NVIDIA / "cuda_nvcc" / "bin" / "ptxas"
+    command = [str(ptxas), "-v", "-arch=sm_90", "-o", "/dev/null", str(kernel.path)]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    stack = next(line for line in lines if "spill" in line).strip()
+    registers = next(line for line in lines if "registers" in line).split(":")[1]
+    return f"{kernel.name:22}{registers}; {stack}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true")
+    parser.add_argument("--report", action="store_true")
+    arguments = parser.parse_args()
+
+    wanted = list(kernels())
+    with ProcessPoolExecutor() as pool:
+        paths = [kernel.path for kernel in wanted]
+        built = dict(zip(paths, pool.map(compile_kernel, wanted), strict=True))
+        present = {path: path.read_bytes() for path in (CRATE / "ptx").glob("*.ptx")}
+        stale = sorted(path for path in built | present if built.get(path) != present.get(path))
+        if arguments.check and stale:
+            sys.exit(f"stale PTX, run `make ptx`: {', '.join(path.name for path in stale)}")
+        for path in stale:
+            if path in built:
+                path.write_bytes(built[path])
+            else:
+                path.unlink()
+        if arguments.report:
+            print(*pool.map(report, wanted), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
