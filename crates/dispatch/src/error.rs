@@ -1,0 +1,94 @@
+//! What can go wrong in a call.
+
+use ferrolane_alloc::{AllocError, BadSetting, DriverError, PointerError, Unavailable};
+use ferrolane_kernels::Found;
+
+/// The result of a Ferrolane call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A call that failed. The model and the runtime stay usable.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The input has no rows.
+    #[error("X has no rows, but at least 1 is needed")]
+    NoRows,
+    /// The input has the wrong number of columns.
+    #[error("X has {found} features, but the model was fitted with {expected}")]
+    FeatureMismatch {
+        /// The input's columns.
+        found: usize,
+        /// The model's.
+        expected: usize,
+    },
+    /// Some input is not finite.
+    #[error("{what} contains {kind}")]
+    NotFinite {
+        /// The argument.
+        what: &'static str,
+        /// What it contains. If it has both, this says NaN.
+        kind: NotFinite,
+    },
+    /// An argument has a shape or value that makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+    /// The result does not fit in host memory.
+    #[error("there is not enough host memory for an array of {rows} x {columns}")]
+    OutOfHostMemory {
+        /// Its rows.
+        rows: usize,
+        /// Its columns.
+        columns: usize,
+    },
+    /// An environment variable could not be read.
+    #[error("{variable}: {problem}")]
+    Setting {
+        /// Its name.
+        variable: &'static str,
+        /// What is wrong, and what is valid.
+        problem: BadSetting,
+    },
+    /// The call needs a GPU, and there is none to use.
+    #[error("no GPU can be used: {0}")]
+    NoGpu(#[from] Unavailable),
+    /// The GPU failed, and the call could not fall back to the CPU.
+    #[error("the GPU failed: {0}")]
+    Gpu(#[from] AllocError),
+    /// A device array is not where it claims to be.
+    #[error(transparent)]
+    Pointer(PointerError),
+}
+
+/// A value that is not finite.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotFinite {
+    /// Not a number.
+    #[error("NaN")]
+    Nan,
+    /// Positive or negative infinity.
+    #[error("infinity")]
+    Infinity,
+}
+
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Self {
+        Self::Gpu(error.into())
+    }
+}
+
+impl From<PointerError> for Error {
+    fn from(error: PointerError) -> Self {
+        match error {
+            PointerError::Driver(error) => error.into(),
+            other => Self::Pointer(other),
+        }
+    }
+}
+
+pub(crate) fn require_finite(what: &'static str, found: Found) -> Result<()> {
+    match found {
+        Found { nan: true, .. } => Err(Error::NotFinite { what, kind: NotFinite::Nan }),
+        Found { infinity: true, .. } => Err(Error::NotFinite { what, kind: NotFinite::Infinity }),
+        _ => Ok(()),
+    }
+}

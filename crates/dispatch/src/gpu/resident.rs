@@ -1,0 +1,104 @@
+//! Data that is on the GPU already, read in place on the caller's stream.
+
+use ferrolane_alloc::{DevicePtr, Stream};
+use ferrolane_driver::release;
+use ferrolane_kernels::gpu::{self, DeviceMatrix, FOUND_BYTES, Launch, MAX_ROWS, read_found};
+use ferrolane_kernels::{Found, RowOp};
+
+use super::{Engine, Result};
+use crate::sink::{Queue, Sink};
+
+/// Input of another element type is converted, and results for the host are fetched, this many
+/// bytes at a time. More fills the card better; less bounds the working memory more tightly.
+const SCRATCH_BYTES: usize = 16 << 20;
+
+/// Where the results of a call on device data go.
+#[derive(Debug)]
+pub struct Destination<'a>(Place<'a>);
+
+#[derive(Debug)]
+enum Place<'a> {
+    Device(DevicePtr),
+    Host(Sink<'a>),
+}
+
+impl<'a> Destination<'a> {
+    /// A row-major array on the card.
+    ///
+    /// # Safety
+    ///
+    /// It is aligned, holds every row's output, and may be written on the input's stream.
+    pub unsafe fn device(ptr: DevicePtr) -> Self {
+        Self(Place::Device(ptr))
+    }
+
+    /// The host.
+    pub fn host(sink: Sink<'a>) -> Self {
+        Self(Place::Host(sink))
+    }
+}
+
+/// Runs `op` over `x`, which has been checked to be readable, and waits for it.
+pub fn run(
+    engine: &Engine,
+    op: &dyn RowOp,
+    x: DeviceMatrix,
+    stream: &Stream,
+    to: Destination<'_>,
+) -> Result<Found> {
+    let (tables, _) = engine.tables(op)?;
+    // After a failure, kernels that did start must end before the tables and the input may go.
+    queue_all(engine, op, x, tables.pointers(), stream, to.0)
+        .inspect_err(|_| _ = release("a model's tables", || stream.synchronize()))
+}
+
+fn queue_all(
+    engine: &Engine,
+    op: &dyn RowOp,
+    x: DeviceMatrix,
+    tables: [DevicePtr; 4],
+    stream: &Stream,
+    to: Place<'_>,
+) -> Result<Found> {
+    let (precision, allocator) = (op.precision(), &engine.allocator);
+    let converted_row = if x.dtype == precision.dtype() { 0 } else { x.cols * precision.size() };
+    let fetched_row = if let Place::Host(_) = to { op.output_bytes() } else { 0 };
+    let rows =
+        SCRATCH_BYTES.checked_div(converted_row + fetched_row).unwrap_or(MAX_ROWS).clamp(1, x.rows);
+    let converted = allocator.buffer::<u8>(rows * converted_row, stream)?;
+    let mut report = allocator.pinned().buffer::<u8>(FOUND_BYTES)?;
+    report.host()?.fill(0);
+    let found = report.use_on(stream);
+
+    let launch = |mut x: DeviceMatrix, out| -> Result<()> {
+        // SAFETY: every buffer here holds `rows` rows, and is released behind `stream`.
+        unsafe {
+            if converted_row > 0 {
+                x = gpu::convert(x, precision, converted.ptr(), stream)?;
+            }
+            Ok(op.launch(&Launch { stream, x, tables, out, found })?)
+        }
+    };
+    match to {
+        Place::Device(out) => {
+            for first in (0..x.rows).step_by(rows) {
+                launch(
+                    x.slice(first..x.rows.min(first + rows)),
+                    out + (first * op.output_bytes()) as u64,
+                )?;
+            }
+        }
+        Place::Host(sink) => {
+            let queue = Queue::new(op, x.rows, sink);
+            let results = allocator.buffer::<u8>(rows * fetched_row, stream)?;
+            let mut fetched = allocator.pinned().buffer::<u8>(results.len())?;
+            while let Some(claim) = queue.claim(rows) {
+                launch(x.slice(claim.rows()), results.ptr())?;
+                fetched.copy_from_device(results.as_slice())?;
+                let bytes = claim.rows().len() * fetched_row;
+                queue.deliver(claim, &fetched.host()?[..bytes], Found::default());
+            }
+        }
+    }
+    Ok(read_found(report.host()?))
+}

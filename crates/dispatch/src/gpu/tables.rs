@@ -1,0 +1,114 @@
+//! Models' data on the card, kept between calls that come close together.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use ferrolane_alloc::idle::{self, Idle, IdleTimer};
+use ferrolane_alloc::{Allocator, DeviceBuffer, DevicePtr, lock};
+use ferrolane_kernels::RowOp;
+use rustc_hash::FxHashMap;
+
+use super::{Engine, Result};
+
+/// Tables expire this many times sooner than cached memory, which they would otherwise pin.
+const SOONER: u32 = 8;
+
+/// They may hold one part in this many of the pool, or of the hard limit.
+const SHARE: usize = 4;
+
+/// One op's tables. They are complete, so any stream may read them while this is held.
+#[derive(Debug)]
+pub struct Tables([DeviceBuffer<u8>; 4]);
+
+#[derive(Debug)]
+pub struct Cache {
+    /// By [`TableKey`](ferrolane_kernels::TableKey).
+    entries: Mutex<FxHashMap<u64, Entry>>,
+    max_bytes: usize,
+    timer: IdleTimer,
+}
+
+#[derive(Debug)]
+struct Entry {
+    tables: Arc<Tables>,
+    model: Weak<u64>,
+    last_used: u64,
+}
+
+impl Tables {
+    pub fn pointers(&self) -> [DevicePtr; 4] {
+        self.0.each_ref().map(DeviceBuffer::ptr)
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.iter().map(DeviceBuffer::len).sum()
+    }
+}
+
+impl Cache {
+    pub fn new(allocator: &Allocator) -> Self {
+        let config = allocator.config();
+        let max_bytes = config.max_pool.min(config.limit.unwrap_or(usize::MAX)) / SHARE;
+        Self {
+            entries: Mutex::default(),
+            max_bytes,
+            timer: IdleTimer::new(config.idle_release.map(|time| time / SOONER)),
+        }
+    }
+
+    pub fn clear(&self) {
+        self.evict(|_| true);
+    }
+
+    /// Drops entries, with the lock released since a free can block.
+    fn evict(&self, unwanted: impl Fn(&Entry) -> bool) {
+        let evicted: Vec<_> = lock(&self.entries).extract_if(|_, entry| unwanted(entry)).collect();
+        drop(evicted);
+    }
+
+    fn bytes(&self) -> usize {
+        lock(&self.entries).values().map(|entry| entry.tables.bytes()).sum()
+    }
+}
+
+impl Engine {
+    /// The tables of `op`, and whether they were on the card already.
+    pub(super) fn tables(&self, op: &dyn RowOp) -> Result<(Arc<Tables>, bool)> {
+        let (cache, key) = (&self.tables, op.table_key());
+        if let Some(entry) = lock(&cache.entries).get_mut(&key.id()) {
+            entry.last_used = cache.timer.now();
+            return Ok((entry.tables.clone(), true));
+        }
+        cache.evict(|entry| entry.model.strong_count() == 0);
+        if cache.bytes() + op.tables().iter().map(|table| table.len()).sum::<usize>()
+            > cache.max_bytes
+        {
+            cache.clear();
+        }
+        let stream = self.take_stream()?;
+        let [a, b, c, d] = op.tables().map(|table| self.allocator.upload(table, &stream));
+        self.keep_stream(&stream);
+        let tables = Arc::new(Tables([a?, b?, c?, d?]));
+        let entry =
+            Entry { tables: tables.clone(), model: key.watch(), last_used: cache.timer.now() };
+        let raced = lock(&cache.entries).insert(key.id(), entry);
+        drop(raced);
+        idle::watch(cache);
+        Ok((tables, false))
+    }
+}
+
+impl Idle for Cache {
+    fn timer(&self) -> &IdleTimer {
+        &self.timer
+    }
+
+    fn sweep(&self) {
+        self.evict(|entry| {
+            entry.model.strong_count() == 0 || self.timer.has_expired(entry.last_used)
+        });
+    }
+
+    fn holds_memory(&self) -> bool {
+        !lock(&self.entries).is_empty()
+    }
+}

@@ -1,0 +1,157 @@
+//! KMeans.
+
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex};
+
+use ferrolane_alloc::{DeviceBuffer, lock};
+use ferrolane_kernels::kmeans::{Centres, MAX_CENTRES, Query};
+use ferrolane_kernels::{Found, HostMatrix, RowOp};
+use ndarray::{Array1, Array2, ArrayView1, AsArray, Axis, Ix1, Ix2};
+
+use crate::error::{Error, Result, require_finite};
+use crate::execute::{on_device, on_host};
+use crate::gpu::Destination;
+use crate::input::{DeviceView, Element, Float, Promoted, host_matrix, parameters, precision};
+use crate::runtime::Runtime;
+use crate::sink::{Sink, collect};
+
+const PREDICT: &str = "KMeans.predict";
+const TRANSFORM: &str = "KMeans.transform";
+const SCORE: &str = "KMeans.score";
+
+/// A fitted set of centres. Clones are cheap.
+///
+/// A label is the nearest centre by squared differences summed in `f64`, the lowest index winning
+/// a tie. It is the same on every device and instruction set, at every thread count.
+#[derive(Clone, Debug)]
+pub struct KMeans<F> {
+    centres: Arc<Centres>,
+    runtime: Option<Runtime>,
+    types: PhantomData<F>,
+}
+
+/// Checks and copies a matrix of centres.
+pub fn centres(matrix: &HostMatrix<'_>) -> Result<Centres> {
+    let (count, features) = (matrix.rows(), matrix.cols());
+    if features == 0 || !(1..=MAX_CENTRES).contains(&count) {
+        let needed = format!("from 1 to {MAX_CENTRES} centers of at least 1 feature are needed");
+        return Err(Error::Invalid(format!("the centers are {count} x {features}, but {needed}")));
+    }
+    let values = parameters(matrix)?;
+    require_finite("the array of centers", Found::among(&values))?;
+    Ok(Centres::new(values, features))
+}
+
+impl<F: Float> KMeans<F> {
+    /// A model with one centre for each row of `centers`.
+    pub fn from_centers<'a>(centers: impl AsArray<'a, F, Ix2>) -> Result<Self> {
+        Ok(Self {
+            centres: Arc::new(centres(&host_matrix(centers.into()))?),
+            runtime: None,
+            types: PhantomData,
+        })
+    }
+
+    /// A clone that runs on `runtime`.
+    pub fn on(&self, runtime: &Runtime) -> Self {
+        Self { runtime: Some(runtime.clone()), ..self.clone() }
+    }
+
+    /// The centres, one in each row.
+    pub fn centers(&self) -> Array2<F> {
+        let features = self.n_features();
+        Array2::from_shape_fn((self.n_clusters(), features), |(c, j)| {
+            F::from_f64(self.centres.values()[c * features + j])
+        })
+    }
+
+    /// The number of centres.
+    pub fn n_clusters(&self) -> usize {
+        self.centres.count()
+    }
+
+    /// The number of columns that input must have.
+    pub fn n_features(&self) -> usize {
+        self.centres.features()
+    }
+
+    /// The label of each row, for input of any strides.
+    pub fn predict<'a, X: Element>(&self, x: impl AsArray<'a, X, Ix2>) -> Result<Array1<i32>> {
+        let (x, op) = (host_matrix(x.into()), self.op::<X>(Query::Label));
+        collect(Ix1(x.rows()), |sink| on_host(self.runtime()?, PREDICT, &*op, &x, sink))
+    }
+
+    /// The Euclidean distance from each row to each centre.
+    pub fn transform<'a, X: Element>(
+        &self,
+        x: impl AsArray<'a, X, Ix2>,
+    ) -> Result<Array2<Promoted<F, X>>> {
+        let (x, op) = (host_matrix(x.into()), self.op::<X>(Query::Distances));
+        collect(Ix2(x.rows(), self.n_clusters()), |sink| {
+            on_host(self.runtime()?, TRANSFORM, &*op, &x, sink)
+        })
+    }
+
+    /// Minus the weighted sum of squared distances to the nearest centres. Like a label, it is the
+    /// same on every route.
+    pub fn score<'a, X: Element>(
+        &self,
+        x: impl AsArray<'a, X, Ix2>,
+        weights: Option<ArrayView1<'_, f64>>,
+    ) -> Result<f64> {
+        let (x, op) = (host_matrix(x.into()), self.op::<X>(Query::SquaredDistance));
+        score(x.rows(), weights, |sink| on_host(self.runtime()?, SCORE, &*op, &x, sink))
+    }
+
+    /// [`predict`](Self::predict) for input on the GPU, into a buffer beside it.
+    pub fn predict_device<X: Element>(&self, x: &DeviceView<'_, X>) -> Result<DeviceBuffer<i32>> {
+        x.map(self.runtime()?, PREDICT, &*self.op::<X>(Query::Label))
+    }
+
+    /// [`transform`](Self::transform) for input on the GPU, into a row-major buffer beside it.
+    pub fn transform_device<X: Element>(
+        &self,
+        x: &DeviceView<'_, X>,
+    ) -> Result<DeviceBuffer<Promoted<F, X>>> {
+        x.map(self.runtime()?, TRANSFORM, &*self.op::<X>(Query::Distances))
+    }
+
+    /// [`score`](Self::score) for input on the GPU.
+    pub fn score_device<X: Element>(
+        &self,
+        x: &DeviceView<'_, X>,
+        weights: Option<ArrayView1<'_, f64>>,
+    ) -> Result<f64> {
+        let op = self.op::<X>(Query::SquaredDistance);
+        score(x.shape().0, weights, |sink| {
+            on_device(self.runtime()?, SCORE, &*op, x, Destination::host(sink))
+        })
+    }
+
+    fn op<X: Element>(&self, query: Query) -> Box<dyn RowOp + '_> {
+        self.centres.op(query, precision::<F, X>())
+    }
+
+    fn runtime(&self) -> Result<&Runtime> {
+        Runtime::or_global(&self.runtime)
+    }
+}
+
+/// Checks the weights, and negates the sum that `run` makes.
+pub fn score(
+    rows: usize,
+    weights: Option<ArrayView1<'_, f64>>,
+    run: impl FnOnce(Sink<'_>) -> Result<()>,
+) -> Result<f64> {
+    if let Some(count) = weights.map(|weights| weights.len()).filter(|&count| count != rows) {
+        return Err(Error::Invalid(format!("there are {count} weights, but X has {rows} rows")));
+    }
+    let copy = weights.filter(|weights| !weights.is_standard_layout());
+    let copy =
+        copy.map(|weights| parameters(&host_matrix(weights.insert_axis(Axis(1))))).transpose()?;
+    let weights = copy.as_deref().or(weights.and_then(|weights| weights.to_slice()));
+    require_finite("the array of weights", Found::among(weights.unwrap_or_default()))?;
+    let total = Mutex::default();
+    run(Sink::Sum { weights, total: &total })?;
+    Ok(-lock(&total).value())
+}
