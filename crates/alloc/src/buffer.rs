@@ -117,6 +117,16 @@ impl<T: Pod> DeviceBuffer<T> {
         self.as_slice().write_from_device(source)
     }
 
+    /// Queues a copy from device memory to the elements from `start` on.
+    pub fn copy_from_device_at(&mut self, start: usize, source: DeviceSlice<'_, T>) -> Result<()> {
+        let too_long =
+            AllocError::LengthMismatch { from: source.len, to: self.len.saturating_sub(start) };
+        self.as_slice()
+            .get(start..start.saturating_add(source.len))
+            .ok_or(too_long)?
+            .write_from_device(source)
+    }
+
     /// Queues a write of `value` to every byte.
     pub fn fill_bytes(&mut self, value: u8) -> Result<()> {
         let (stream, bytes) = (self.users.joined()?, self.len * size_of::<T>());

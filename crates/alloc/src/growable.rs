@@ -110,10 +110,9 @@ impl<T: Pod> GrowableBuffer<T> {
                 // Half as much again keeps repeated appends linear, if there is room for it.
                 let roomy = if len > old.len() { len.max(old.len() + old.len() / 2) } else { len };
                 let allocate = |len| self.allocator.buffer::<T>(len, old.stream());
-                let new = allocate(roomy).or_else(|_| allocate(len))?;
+                let mut new = allocate(roomy).or_else(|_| allocate(len))?;
                 let kept = len.min(self.len);
-                DeviceSlice::<T>::new(new.ptr(), kept, new.users())
-                    .write_from_device(DeviceSlice::new(old.ptr(), kept, old.users()))?;
+                new.copy_from_device_at(0, DeviceSlice::new(old.ptr(), kept, old.users()))?;
                 *old = new;
             }
             Storage::Copied(_) => {}

@@ -1,5 +1,6 @@
 //! Streams and events that own their handles.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
@@ -20,9 +21,11 @@ struct Inner {
     origin: Origin,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 enum Origin {
-    Owned,
+    Made,
+    /// Another library's, which lives as long as this value does.
+    Adopted(#[allow(dead_code)] Box<dyn Any + Send + Sync>),
     Foreign,
     DefaultOf(ThreadId),
 }
@@ -31,7 +34,7 @@ impl Stream {
     /// Makes a stream that does not synchronise with the default streams.
     pub fn new(device: &Device) -> Result<Self> {
         let handle = device.stream_create()?;
-        let mut inner = Inner { device: device.clone(), handle, id: 0, origin: Origin::Owned };
+        let mut inner = Inner { device: device.clone(), handle, id: 0, origin: Origin::Made };
         // SAFETY: just made. On failure `inner` destroys it.
         inner.id = unsafe { device.stream_id(handle) }?;
         Ok(Self(Arc::new(inner)))
@@ -52,6 +55,27 @@ impl Stream {
         // SAFETY: the caller's promise.
         let id = unsafe { device.stream_id(handle) }?;
         Ok(Self(Arc::new(Inner { device: device.clone(), handle, id, origin })))
+    }
+
+    /// Wraps another library's stream together with the value that owns it. It is then as safe, and
+    /// as cheap to allocate on, as one of our own.
+    ///
+    /// # Safety
+    ///
+    /// `handle` is a created stream of the card's primary context, and lives as long as `owner`.
+    pub unsafe fn adopt(
+        device: &Device,
+        handle: StreamHandle,
+        owner: impl Any + Send + Sync,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let id = unsafe { device.stream_id(handle) }?;
+        Ok(Self(Arc::new(Inner {
+            device: device.clone(),
+            handle,
+            id,
+            origin: Origin::Adopted(Box::new(owner)),
+        })))
     }
 
     /// The card.
@@ -81,7 +105,7 @@ impl Stream {
     /// Whether holding a clone keeps the stream alive.
     #[inline]
     pub fn is_owned(&self) -> bool {
-        self.0.origin == Origin::Owned
+        matches!(self.0.origin, Origin::Made | Origin::Adopted(_))
     }
 
     /// Whether all queued work has run.
@@ -117,7 +141,7 @@ impl Stream {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if self.origin == Origin::Owned {
+        if let Origin::Made = self.origin {
             // SAFETY: we made the stream, and this was its last user.
             release("a stream", || unsafe { self.device.stream_destroy(self.handle) });
         }

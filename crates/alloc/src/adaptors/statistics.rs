@@ -83,10 +83,10 @@ impl Statistics {
         }
     }
 
-    /// What is live, if anything is.
+    /// What is live, if anything is and the device could still free it.
     pub fn leaks(&self) -> Option<LeakReport> {
         let count = self.allocations.load(Relaxed).saturating_sub(self.frees.load(Relaxed));
-        (count > 0 && !self.device().is_inherited()).then(|| LeakReport {
+        (count > 0 && self.device().usable().is_ok()).then(|| LeakReport {
             count,
             bytes: self.current.load(Relaxed),
             blocks: self.blocks.iter().flat_map(|blocks| lock(blocks).clone()).collect(),

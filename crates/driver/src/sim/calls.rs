@@ -248,6 +248,7 @@ impl Driver for Card {
     unsafe fn stream_wait(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
         self.call("cuStreamWaitEvent", |s| {
             let (id, after) = (s.queues.id(stream)?, s.queues.event(event)?.clone());
+            let after = if s.ignores_waits { Clock::new() } else { after };
             Ok(s.queues.enqueue(id, &after, Effect::none())?)
         })
     }

@@ -52,6 +52,7 @@ struct State {
     failure: Option<Failure>,
     prefetched: Vec<Range<DevicePtr>>,
     violations: Vec<String>,
+    ignores_waits: bool,
 }
 
 struct Failure {
@@ -135,6 +136,11 @@ impl Simulator {
     /// Ends the planned failure, and names the call that it hit, if any.
     pub fn stop_failing(&self) -> Option<&'static str> {
         self.card.lock().failure.take().and_then(|failure| failure.hit)
+    }
+
+    /// Makes waits for events do nothing, to show that a test would notice a missing one.
+    pub fn ignore_waits(&self) {
+        self.card.lock().ignores_waits = true;
     }
 
     /// Changes how much memory the card can give, as another process would.

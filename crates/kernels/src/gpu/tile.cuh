@@ -7,19 +7,20 @@
 constexpr int GROUP = 8;
 
 // ACROSS threads share a row, each thread has TALL rows, and DEPTH features are staged at a time.
-template <int THREADS_, int ACROSS_, int TALL_, int DEPTH_, int PAD_>
+// Registers are limited so that BLOCKS blocks fit on a multiprocessor.
+template <int THREADS_, int ACROSS_, int TALL_, int DEPTH_, int PAD_, int BLOCKS_>
 struct Shape {
-    static constexpr int THREADS = THREADS_, ACROSS = ACROSS_, TALL = TALL_, DEPTH = DEPTH_;
+    static constexpr int THREADS = THREADS_, ACROSS = ACROSS_, TALL = TALL_, DEPTH = DEPTH_, BLOCKS = BLOCKS_;
     static constexpr int ROWS = THREADS / ACROSS * TALL;
     // Padding spreads a transposing store over the banks.
     static constexpr int PITCH = ROWS + PAD_;
 };
 
 // `Tiles` in `mod.rs` picks among these, and repeats their THREADS and ROWS.
-typedef Shape<128, 1, 1, 16, 2> thin;
-typedef Shape<128, 1, 1, SINGLE ? 32 : 16, 1> few;
-typedef Shape<256, 4, SINGLE ? 4 : 2, 16, 4> some;
-typedef Shape<256, 16, SINGLE ? 8 : 4, SINGLE ? 8 : 16, 4> many;
+typedef Shape<128, 1, 1, 16, 2, SINGLE ? 8 : 4> thin;
+typedef Shape<128, 1, 1, SINGLE ? 32 : 16, 1, SINGLE ? 5 : 4> few;
+typedef Shape<256, 4, SINGLE ? 4 : 2, 16, 4, 2> some;
+typedef Shape<256, 16, SINGLE ? 8 : 4, SINGLE ? 8 : 16, 4, SINGLE ? 2 : 1> many;
 typedef VARIANT Tile;
 
 __device__ inline i64 block_row() { return i64(blockIdx.x) * Tile::ROWS; }
@@ -49,7 +50,12 @@ struct InputShare {
         const real* from = row_of(p, block_row() + row) + (first_feature + feature) * p.col_stride;
         const i64 step = row_step * p.row_stride + feature_step * p.col_stride;
 #pragma unroll
-        for (int i = 0; i < COUNT; ++i, from += step) x[i] = i < valid ? __ldg(from) : 0;
+        for (int i = 0; i < COUNT; ++i) {
+            x[i] = i < valid ? __ldg(from) : 0;
+            from += step;
+            // Or the compiler keeps every multiple of the step in registers.
+            asm volatile("" : "+l"(from));
+        }
     }
 
     template <bool SHIFTS>

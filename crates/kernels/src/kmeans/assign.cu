@@ -79,7 +79,7 @@ __device__ __noinline__ int confirm(const Params& p, i64 row, bool has_candidate
     return mine.centre == NO_CENTRE ? 0 : mine.centre;
 }
 
-ENTRY(Tile::THREADS, Tile::ACROSS > 1 ? 2 : 4) {
+ENTRY(Tile::THREADS, Tile::BLOCKS) {
     __shared__ real margins[Tile::ROWS];
     Leaders leaders;
     const real norm = sweep(p, leaders);

@@ -30,7 +30,7 @@ struct Distances {
     }
 };
 
-ENTRY(Tile::THREADS) {
+ENTRY(Tile::THREADS, Tile::BLOCKS) {
     Distances distances{p.cols * UNDERFLOW};
     sweep(p, distances);
 }

@@ -14,7 +14,7 @@ struct Product {
     }
 };
 
-ENTRY(Tile::THREADS) {
+ENTRY(Tile::THREADS, Tile::BLOCKS) {
     Product product;
     sweep(p, product);
 }

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV := .venv
+TOOLS := $(VENV)/.installed
+BIN := $(VENV)/bin
+
+.PHONY: test lint ptx gpu-kit bench
+
+test: lint
+	cargo test --locked
+	$(BIN)/pytest -q
+
+lint: $(TOOLS)
+	cargo fmt --all --check
+	DOCS_RS=1 cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	$(BIN)/python scripts/build_ptx.py --check
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+ptx: $(TOOLS)
+	$(BIN)/python scripts/build_ptx.py --report
+
+gpu-kit: $(TOOLS)
+	scripts/build_gpu_kit.sh
+
+bench:
+	cargo run --release --locked -p ferrolane-bench -- predict
+
+$(TOOLS): requirements-dev.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --requirement $<
+	touch $@

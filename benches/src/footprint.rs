@@ -1,0 +1,60 @@
+//! What the card itself reports as in use, around growth in place and around idle release.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use ferrolane::alloc::{Device, GrowableBuffer, Preset, Stream};
+
+use crate::{MIB, Result, allocator};
+
+const GIB: usize = 1 << 30;
+
+/// Prints both measurements. The card should have no other user meanwhile.
+pub fn run() -> Result<()> {
+    let device = Device::open(0)?;
+    let stream = Stream::new(&device)?;
+    let context_only = device.free_memory()?;
+    let used = || {
+        Ok::<_, ferrolane::alloc::DriverError>(
+            context_only.saturating_sub(device.free_memory()?) as f64 / MIB,
+        )
+    };
+    println!("{}; MiB in use beyond the context", device.info().name);
+
+    let mut buffer = GrowableBuffer::<u8>::new(&allocator(Preset::Pool)?, &stream)?;
+    buffer.resize(4 * GIB)?;
+    let (before, grown) = (used()?, AtomicBool::new(false));
+    let (peak, took) = std::thread::scope(|scope| {
+        let watcher = scope.spawn(|| {
+            std::iter::from_fn(|| (!grown.load(Relaxed)).then(&used)).flatten().fold(0.0, f64::max)
+        });
+        let start = Instant::now();
+        let took = buffer.resize(6 * GIB).map(|()| start.elapsed());
+        grown.store(true, Relaxed);
+        (watcher.join().unwrap_or(f64::NAN), took)
+    });
+    println!(
+        "growing from 4 to 6 GiB: {before:.0} before, {:.0} at the peak, in {:.1?}",
+        peak.max(used()?),
+        took?
+    );
+    drop(buffer);
+
+    let allocators = [allocator(Preset::Pool)?, allocator(Preset::Async)?];
+    for allocator in &allocators {
+        let blocks = (1..=100)
+            .map(|i| allocator.buffer::<u8>(i << 17, &stream))
+            .collect::<std::result::Result<Vec<_>, _>>()?;
+        let pinned = allocator.pinned().buffer::<u8>(32 << 20)?;
+        drop((blocks, pinned));
+    }
+    stream.synchronize()?;
+    let idle = allocators[0].config().idle_release.ok_or("idle_release is off")?;
+    println!("`pool` and `async` together, just after freeing: {:.0}", used()?);
+    let wait = idle * 5 / 4 + Duration::from_millis(100);
+    std::thread::sleep(wait);
+    let pinned: usize =
+        allocators.iter().map(|allocator| allocator.snapshot().pinned.reserved).sum();
+    println!("{wait:.1?} later: {:.0}, and {pinned} bytes pinned", used()?);
+    Ok(())
+}

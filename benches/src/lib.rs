@@ -1,0 +1,38 @@
+//! The parts of `ferrolane-bench`, one module for each command.
+
+pub mod alloc;
+pub mod ceilings;
+pub mod footprint;
+pub mod predict;
+pub mod replay;
+pub mod trace;
+
+use std::time::{Duration, Instant};
+
+use ferrolane::Config;
+use ferrolane::alloc::{Allocator, Device, Preset};
+
+/// Any error; it is shown as one line.
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const MIB: f64 = (1 << 20) as f64;
+
+/// `preset` on the first card, with the settings of `FERROLANE_MEMORY`.
+fn allocator(preset: Preset) -> Result<Allocator> {
+    Ok(Allocator::new(&Device::open(0)?, preset, &Config::from_env()?.memory)?)
+}
+
+/// The median time of `call` in seconds, after two warm-up calls.
+fn median_seconds(mut call: impl FnMut() -> Result<()>) -> Result<f64> {
+    const BUDGET: Duration = Duration::from_millis(300);
+    call()?;
+    call()?;
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < 7 || start.elapsed() < BUDGET && times.len() < 5_000 {
+        let began = Instant::now();
+        call()?;
+        times.push(began.elapsed());
+    }
+    times.sort();
+    Ok(times[times.len() / 2].as_secs_f64())
+}

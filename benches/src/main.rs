@@ -1,0 +1,42 @@
+//! The `ferrolane-bench` command.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use ferrolane_bench::{Result, alloc, ceilings, footprint, predict, replay};
+
+/// Benchmarks of Ferrolane. Managed presets run only when they are named.
+#[derive(Parser)]
+enum Command {
+    /// Measure this machine's memory and bus rates
+    Ceilings,
+    /// Time predict, and check the answers
+    Predict(predict::Arguments),
+    /// Time allocate + free of random sizes among many live blocks
+    Alloc(alloc::Arguments),
+    /// Replay an allocation trace of ours or of RMM's
+    Replay(replay::Arguments),
+    /// Show the card's free memory around growth in place and idle release
+    Footprint,
+}
+
+fn run(command: Command) -> Result<()> {
+    ferrolane::init_logging()?;
+    match command {
+        Command::Ceilings => ceilings::run(),
+        Command::Predict(arguments) => predict::run(&arguments),
+        Command::Alloc(arguments) => alloc::run(&arguments),
+        Command::Replay(arguments) => replay::run(&arguments),
+        Command::Footprint => footprint::run(),
+    }
+}
+
+fn main() -> ExitCode {
+    run(Command::parse()).map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

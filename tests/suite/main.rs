@@ -1,0 +1,7 @@
+//! One binary, so that the GPU kit carries one file.
+//!
+//! Tests that need a GPU are ignored; `--include-ignored` runs them, and then no GPU is a failure.
+
+mod alloc;
+mod predict;
+mod support;

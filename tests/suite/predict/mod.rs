@@ -1,0 +1,7 @@
+mod bad_input;
+mod exactness;
+mod faults;
+mod layouts;
+mod placement;
+mod runtime;
+mod sizes;

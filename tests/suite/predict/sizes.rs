@@ -1,0 +1,151 @@
+//! Sizes at and beside every tile and chunk, and sizes that need 64-bit indices.
+
+use ferrolane::alloc::{Preset, Stream};
+use ferrolane::ndarray::{Array1, Array2, ShapeBuilder, s};
+use ferrolane::{DeviceView, KMeans, LinearRegression};
+
+use crate::support::routes::{self, Route, check_kmeans, check_linear, on_every_route, runtime_on};
+use crate::support::{MIB, gpu, normal, simulator};
+
+on_every_route!(features_and_centres, rows_beside_each_tile, many_chunks, any_thread_count);
+
+fn features_and_centres(routes: &[Route]) {
+    let shapes =
+        [1, 3, 16, 17, 32, 129].into_iter().flat_map(|d| [1, 2, 8, 9, 33, 97, 129].map(|k| (d, k)));
+    for (d, k) in shapes.chain([(5000, 1), (5000, 33), (40_000, 2), (3, 20_000)]) {
+        let (x, vectors) = (normal::<f32>(53, d, 0), normal::<f32>(k, d, 1));
+        check_kmeans(routes, x.view(), vectors.view());
+        check_linear(routes, x.view(), vectors.view());
+        let (x, vectors) = (normal::<f64>(d, 53, 0).reversed_axes(), normal::<f64>(k, d, 1));
+        check_kmeans(routes, x.view(), vectors.view());
+        check_linear(routes, x.view(), vectors.view());
+    }
+}
+
+fn rows_beside_each_tile(routes: &[Route]) {
+    let (by_row, by_column) =
+        (normal::<f32>(4097, 20, 0), normal::<f32>(20, 4097, 0).reversed_axes());
+    for rows in [2, 4, 8, 12, 16, 24, 32, 48, 128, 256, 2048, 4096]
+        .into_iter()
+        .flat_map(|tile| [tile - 1, tile, tile + 1])
+    {
+        for (x, k) in
+            [(&by_row, 1), (&by_column, 1), (&by_row, 7), (&by_column, 30), (&by_row, 100)]
+        {
+            let (x, vectors) = (x.slice(s![..rows, ..]), normal::<f32>(k, 20, 1));
+            if rows * k < 50_000 {
+                check_kmeans(routes, x, vectors.view());
+                check_linear(routes, x, vectors.view());
+            }
+        }
+    }
+}
+
+fn many_chunks(routes: &[Route]) {
+    // A staged chunk of 2 MiB has 4,063 such rows, and four lanes take the first four.
+    let (by_row, by_column) =
+        (normal::<f32>(40_000, 128, 0), normal::<f32>(128, 20_000, 0).reversed_axes());
+    let views =
+        [4 * 4063 - 1, 4 * 4063, 4 * 4063 + 1, 40_000].map(|rows| by_row.slice(s![..rows, ..]));
+    for x in views.into_iter().chain([by_column.view()]) {
+        check_kmeans(routes, x, normal::<f32>(2, 128, 1).view());
+        check_linear(routes, x, normal::<f32>(1, 128, 1).view());
+    }
+    check_kmeans(routes, by_row.view(), normal::<f64>(2, 128, 1).view());
+}
+
+fn any_thread_count(routes: &[Route]) {
+    let vectors = normal::<f32>(3, 33, 1);
+    let kmeans = KMeans::from_centers(&vectors).unwrap();
+    let linear =
+        LinearRegression::from_coefs(vectors.slice(s![..1, ..]), &Array1::ones(1)).unwrap();
+    for x in [normal::<f32>(47_617, 33, 0), normal::<f32>(33, 47_617, 0).reversed_axes()] {
+        for route in routes {
+            let results = [1, 2, 7].map(|threads| {
+                let route = Route {
+                    name: String::new(),
+                    runtime: route.runtime.with_threads(threads),
+                    ..*route
+                };
+                (
+                    route.linear(&linear, x.view()),
+                    route.transform(&kmeans, x.view()),
+                    route.score(&kmeans, x.view(), None),
+                )
+            });
+            assert!(
+                results[0].0.is_ok() && results[0] == results[1] && results[0] == results[2],
+                "{}",
+                route.name
+            );
+        }
+    }
+}
+
+const HUGE: (usize, usize) = ((1 << 21) + 1, 1024);
+
+fn models_that_see_the_last_column() -> (LinearRegression<f32>, KMeans<f32>) {
+    let centers =
+        Array2::from_shape_fn(
+            (2, HUGE.1),
+            |(c, j)| if j == HUGE.1 - 1 { 7.0 * c as f32 } else { 0.0 },
+        );
+    (
+        LinearRegression::from_coef(centers.row(1), 0.0).unwrap(),
+        KMeans::from_centers(&centers).unwrap(),
+    )
+}
+
+/// Pages of zeros that are only read take no memory.
+fn check_past_two_to_the_31(route: &Route) {
+    let (linear, kmeans) = models_that_see_the_last_column();
+    for by_column in [false, true] {
+        let mut x = Array2::<f32>::zeros(HUGE.set_f(by_column));
+        x[[HUGE.0 - 1, HUGE.1 - 1]] = 7.0;
+        let (y, labels) = (
+            linear.on(&route.runtime).predict(&x).unwrap(),
+            kmeans.on(&route.runtime).predict(&x).unwrap(),
+        );
+        assert_eq!((y[HUGE.0 - 1], y.sum(), labels[HUGE.0 - 1], labels.sum()), (49.0, 49.0, 1, 1));
+    }
+}
+
+#[test]
+fn past_two_to_the_31_elements_on_the_cpu() {
+    routes::cpu().iter().for_each(check_past_two_to_the_31);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn past_two_to_the_31_elements_on_the_gpu() {
+    let route = routes::on_card(&gpu(), &[Preset::Pool]).remove(0);
+    check_past_two_to_the_31(&route);
+
+    let (allocator, stream) = (route.runtime.start_gpu().unwrap(), Stream::new(&gpu()).unwrap());
+    let mut data = allocator.buffer::<f32>(HUGE.0 * HUGE.1, &stream).unwrap();
+    data.fill_bytes(0).unwrap();
+    data.copy_from_device_at(data.len() - 1, allocator.upload(&[7.0], &stream).unwrap().as_slice())
+        .unwrap();
+    let (linear, kmeans) = models_that_see_the_last_column();
+    for view in [DeviceView::row_major, DeviceView::column_major] {
+        let x = view(data.as_slice(), HUGE).unwrap();
+        let y =
+            Array1::from(linear.on(&route.runtime).predict_device(&x).unwrap().to_vec().unwrap());
+        let labels =
+            Array1::from(kmeans.on(&route.runtime).predict_device(&x).unwrap().to_vec().unwrap());
+        assert_eq!((y[HUGE.0 - 1], y.sum(), labels[HUGE.0 - 1], labels.sum()), (49.0, 49.0, 1, 1));
+    }
+}
+
+#[test]
+fn gpu_memory_does_not_grow_with_the_rows() {
+    let (row, model) =
+        (normal::<f32>(1, 256, 0), KMeans::from_centers(&normal::<f32>(2, 256, 1)).unwrap());
+    let peaks = [20_000, 200_000].map(|rows| {
+        let simulator = simulator();
+        let runtime = runtime_on(simulator.device(), Preset::Pool, "");
+        model.on(&runtime).predict(row.broadcast((rows, 256)).unwrap()).unwrap();
+        (simulator.peak_device_bytes(), simulator.pinned_bytes())
+    });
+    assert!(peaks[0] == peaks[1] && peaks[0].0 <= 32 * MIB && peaks[0].1 <= 16 * MIB, "{peaks:?}");
+}

@@ -1,0 +1,234 @@
+//! Every way that a call can run, behind one interface.
+
+use ferrolane::alloc::{Allocator, DeviceBuffer, Preset, Stream};
+use ferrolane::ndarray::{Array1, Array2, ArrayView1, ArrayView2, Ix2};
+use ferrolane::{
+    Config, Device, DeviceView, Element, Float, KMeans, LinearRegression, Promoted, Result,
+    Runtime, Simd,
+};
+
+use super::{memory, reference};
+
+pub struct Route {
+    pub name: String,
+    pub runtime: Runtime,
+    /// Whether input is put on the card first.
+    pub resident: bool,
+}
+
+pub fn runtime_on(card: &ferrolane::alloc::Device, preset: Preset, settings: &str) -> Runtime {
+    let allocator = Allocator::new(card, preset, &memory(settings)).unwrap();
+    Runtime::with_allocator(Config::default(), allocator)
+        .with_device(Device::Gpu(0))
+        .with_threads(4)
+}
+
+pub fn cpu() -> Vec<Route> {
+    let route = |simd: Simd| {
+        let mut config = Config::default();
+        (config.device, config.simd, config.threads) = (Device::Cpu, simd, 3);
+        Route { name: simd.to_string(), runtime: Runtime::new(config), resident: false }
+    };
+    Simd::available().into_iter().map(route).collect()
+}
+
+/// Host input under each preset, and device input under the first.
+pub fn on_card(card: &ferrolane::alloc::Device, presets: &[Preset]) -> Vec<Route> {
+    let route = |preset, resident| Route {
+        name: format!("{preset}, resident: {resident}"),
+        runtime: runtime_on(card, preset, ""),
+        resident,
+    };
+    presets.iter().map(|&preset| route(preset, false)).chain([route(presets[0], true)]).collect()
+}
+
+/// Makes a module of tests from functions that take `&[Route]`.
+macro_rules! on_every_route {
+    ($($case:ident),* $(,)?) => {$(
+        mod $case {
+            use ferrolane::alloc::Preset::*;
+            use $crate::support::{self, routes};
+
+            #[test]
+            fn cpu() {
+                super::$case(&routes::cpu());
+            }
+
+            #[test]
+            fn simulator() {
+                let simulator = support::simulator();
+                super::$case(&routes::on_card(simulator.device(), &[Pool, Cuda]));
+                simulator.assert_clean();
+            }
+
+            #[test]
+            #[ignore = "needs a GPU"]
+            fn gpu() {
+                super::$case(&routes::on_card(&support::gpu(), &[Pool, Cuda, Async]));
+            }
+
+            #[cfg(feature = "managed-hardware")]
+            #[test]
+            #[ignore = "needs a GPU"]
+            fn gpu_managed() {
+                super::$case(&routes::on_card(&support::gpu(), &[ManagedPool, Managed, Prefetched]));
+            }
+        }
+    )*};
+}
+pub(crate) use on_every_route;
+
+impl Route {
+    /// Copies all the memory that `x` spans to the card, and views it with the same strides.
+    fn upload<'a, X: Element>(&self, x: ArrayView2<X>) -> (DeviceBuffer<u8>, DeviceView<'a, X>) {
+        let size = size_of::<X>() as isize;
+        let reach = |axis: usize| (x.shape()[axis] as isize - 1).max(0) * x.strides()[axis] * size;
+        let low = reach(0).min(0) + reach(1).min(0);
+        let len = if x.is_empty() { 0 } else { reach(0).abs() + reach(1).abs() + size };
+        let bytes = unsafe {
+            std::slice::from_raw_parts(x.as_ptr().cast::<u8>().wrapping_offset(low), len as usize)
+        };
+        let allocator = self.runtime.start_gpu().unwrap();
+        let buffer = allocator.upload(bytes, &Stream::new(allocator.device()).unwrap()).unwrap();
+        let strides = (x.strides()[0], x.strides()[1]);
+        let view = unsafe {
+            DeviceView::from_raw(
+                buffer.ptr() + low.unsigned_abs() as u64,
+                x.dim(),
+                strides,
+                buffer.stream(),
+            )
+        };
+        (buffer, view)
+    }
+
+    pub fn labels<F: Float, X: Element>(
+        &self,
+        model: &KMeans<F>,
+        x: ArrayView2<X>,
+    ) -> Result<Array1<i32>> {
+        let model = model.on(&self.runtime);
+        if self.resident {
+            Ok(model.predict_device(&self.upload(x).1)?.to_vec()?.into())
+        } else {
+            model.predict(x)
+        }
+    }
+
+    pub fn transform<F: Float, X: Element>(
+        &self,
+        model: &KMeans<F>,
+        x: ArrayView2<X>,
+    ) -> Result<Array2<Promoted<F, X>>> {
+        let model = model.on(&self.runtime);
+        if self.resident {
+            Ok(reshape(model.transform_device(&self.upload(x).1)?, x.nrows()))
+        } else {
+            model.transform(x)
+        }
+    }
+
+    pub fn score<F: Float, X: Element>(
+        &self,
+        model: &KMeans<F>,
+        x: ArrayView2<X>,
+        weights: Option<ArrayView1<f64>>,
+    ) -> Result<f64> {
+        let model = model.on(&self.runtime);
+        if self.resident {
+            model.score_device(&self.upload(x).1, weights)
+        } else {
+            model.score(x, weights)
+        }
+    }
+
+    pub fn linear<F: Float, X: Element>(
+        &self,
+        model: &LinearRegression<F, Ix2>,
+        x: ArrayView2<X>,
+    ) -> Result<Array2<Promoted<F, X>>> {
+        let model = model.on(&self.runtime);
+        if self.resident {
+            Ok(reshape(model.predict_device(&self.upload(x).1)?, x.nrows()))
+        } else {
+            model.predict(x)
+        }
+    }
+}
+
+fn reshape<T: bytemuck::Pod>(buffer: DeviceBuffer<T>, rows: usize) -> Array2<T> {
+    Array2::from_shape_vec((rows, buffer.len() / rows), buffer.to_vec().unwrap()).unwrap()
+}
+
+/// Checks predict, transform and score on each route against the reference.
+#[track_caller]
+pub fn check_kmeans<F: Float, X: Element + Into<f64>>(
+    routes: &[Route],
+    x: ArrayView2<X>,
+    centers: ArrayView2<F>,
+) {
+    let squared = reference::squared_distances(&reference::widen(x), &reference::widen(centers));
+    let expected = reference::labels(&squared);
+    let inertia: f64 =
+        expected.iter().enumerate().map(|(row, &label)| squared[[row, label as usize]]).sum();
+    let tolerance = (x.ncols() + 4) as f64 * reference::roundoff::<Promoted<F, X>>();
+    let model = KMeans::from_centers(centers).unwrap();
+    for route in routes {
+        let context = format!(
+            "{}: {:?} with strides {:?}, k = {}",
+            route.name,
+            x.dim(),
+            x.strides(),
+            centers.nrows()
+        );
+        let labels = route.labels(&model, x).unwrap();
+        let wrong = (0..x.nrows()).find(|&row| labels[row] != expected[row]);
+        assert_eq!(wrong, None, "a wrong label; {context}");
+        for (&distance, exact) in route
+            .transform(&model, x)
+            .unwrap()
+            .iter()
+            .zip(squared.iter().map(|squared| squared.sqrt()))
+        {
+            assert!(
+                (distance.into() - exact).abs() <= tolerance * exact,
+                "{} is not {exact}; {context}",
+                distance.into()
+            );
+        }
+        let score = route.score(&model, x, None).unwrap();
+        assert!(
+            (score + inertia).abs() <= 1e-11 * inertia,
+            "the score {score} is not -{inertia}; {context}"
+        );
+    }
+}
+
+/// Checks linear predict on each route against the reference, within the documented bound.
+#[track_caller]
+pub fn check_linear<F: Float, X: Element + Into<f64>>(
+    routes: &[Route],
+    x: ArrayView2<X>,
+    coef: ArrayView2<F>,
+) {
+    let intercept: Array1<F> =
+        (0..coef.nrows()).map(|target| F::from_f64(0.5 - target as f64)).collect();
+    let (products, magnitudes) = reference::products(&reference::widen(x), &reference::widen(coef));
+    // The reference rounds too.
+    let unit = (x.ncols() + 2) as f64
+        * (reference::roundoff::<Promoted<F, X>>() + reference::roundoff::<f64>());
+    let model = LinearRegression::from_coefs(coef, &intercept).unwrap();
+    for route in routes {
+        for (index, &y) in route.linear(&model, x).unwrap().indexed_iter() {
+            let (y, bias): (f64, f64) = (y.into(), intercept[index.1].into());
+            let (exact, bound) = (products[index] + bias, unit * (magnitudes[index] + bias.abs()));
+            assert!(
+                (y - exact).abs() <= bound,
+                "{}: {y} is not {exact} at {index:?} of {:?} with strides {:?}",
+                route.name,
+                x.dim(),
+                x.strides()
+            );
+        }
+    }
+}
