@@ -48,7 +48,6 @@ pub fn run() -> Result<()> {
         let pinned = allocator.pinned().buffer::<u8>(32 << 20)?;
         drop((blocks, pinned));
     }
-    stream.synchronize()?;
     let idle = allocators[0].config().idle_release.ok_or("idle_release is off")?;
     println!("`pool` and `async` together, just after freeing: {:.0}", used()?);
     let wait = idle * 5 / 4 + Duration::from_millis(100);

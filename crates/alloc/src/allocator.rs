@@ -166,6 +166,13 @@ impl Allocator {
         bytes: usize,
         take: impl Fn() -> Result<()>,
     ) -> Result<()> {
+        // A driver pool's cache is not in the budget, so it must go before the budget is trusted.
+        if self.0.budget.is_some()
+            && self.0.preset == Some(Preset::Async)
+            && self.0.resource.usage().cached > 0
+        {
+            self.0.resource.trim();
+        }
         let attempt =
             || self.0.budget.as_ref().map_or_else(&take, |budget| budget.spend(bytes, &take));
         attempt().or_else(|error| {

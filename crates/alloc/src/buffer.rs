@@ -35,6 +35,13 @@ impl Users {
         Ok(())
     }
 
+    /// Like [`joined`](Self::joined), and ends the other streams' use.
+    pub fn reclaim(&mut self) -> std::result::Result<&Stream, DriverError> {
+        self.joined()?;
+        self.others = Mutex::default();
+        Ok(&self.home)
+    }
+
     /// Orders the home stream after all use on the others, and returns it.
     pub fn joined(&self) -> std::result::Result<&Stream, DriverError> {
         self.home.device().usable()?;
@@ -109,16 +116,19 @@ impl<T: Pod> DeviceBuffer<T> {
 
     /// Copies from the host, and waits for that.
     pub fn copy_from_host(&mut self, source: &[T]) -> Result<()> {
+        self.users.reclaim()?;
         self.as_slice().write_from_host(source)
     }
 
     /// Queues a copy from device memory.
     pub fn copy_from_device(&mut self, source: DeviceSlice<'_, T>) -> Result<()> {
-        self.as_slice().write_from_device(source)
+        check_lengths(source.len, self.len)?;
+        self.copy_from_device_at(0, source)
     }
 
     /// Queues a copy from device memory to the elements from `start` on.
     pub fn copy_from_device_at(&mut self, start: usize, source: DeviceSlice<'_, T>) -> Result<()> {
+        self.users.reclaim()?;
         let too_long =
             AllocError::LengthMismatch { from: source.len, to: self.len.saturating_sub(start) };
         self.as_slice()
@@ -129,7 +139,7 @@ impl<T: Pod> DeviceBuffer<T> {
 
     /// Queues a write of `value` to every byte.
     pub fn fill_bytes(&mut self, value: u8) -> Result<()> {
-        let (stream, bytes) = (self.users.joined()?, self.len * size_of::<T>());
+        let (stream, bytes) = (self.users.reclaim()?, self.len * size_of::<T>());
         if bytes > 0 {
             // SAFETY: the block is ours, and is freed in this stream's order.
             unsafe { stream.device().fill(self.ptr, value, bytes, stream.handle()) }?;
@@ -198,7 +208,8 @@ impl<'a, T: Pod> DeviceSlice<'a, T> {
     /// Declares use on a second stream, and returns the address to use there.
     ///
     /// `stream` first waits for the work queued on the buffer's own. The buffer's later copies, and
-    /// its free, wait for `stream`.
+    /// its free, wait for `stream`. The use lasts until the buffer is next written by one of its
+    /// own methods.
     pub fn use_on(&self, stream: &Stream) -> Result<DevicePtr> {
         check_same_card(self.users.home.device(), stream)?;
         self.users.add(stream).map(|()| self.ptr)
@@ -226,10 +237,12 @@ impl<'a, T: Pod> DeviceSlice<'a, T> {
 
     pub(crate) fn write_from_device(&self, source: DeviceSlice<'_, T>) -> Result<()> {
         check_lengths(source.len, self.len)?;
-        source.ready_stream()?;
-        let from = source.use_on(self.ready_stream()?)?;
-        // SAFETY: both ranges have this length, and both buffers are freed behind this stream.
-        unsafe { self.queue_copy(self.ptr, from) }
+        check_same_card(self.users.home.device(), source.ready_stream()?)?;
+        let (ours, theirs) = (self.ready_stream()?, &source.users.home);
+        ours.follow(theirs)?;
+        // SAFETY: both ranges have this length, and both buffers are freed behind this copy.
+        unsafe { self.queue_copy(self.ptr, source.ptr) }?;
+        Ok(theirs.follow(ours).or_else(|_| ours.synchronize())?)
     }
 
     /// # Safety

@@ -109,7 +109,7 @@ pub struct MemoryConfig {
     pub max_pool: usize,
     /// What the pool starts with.
     pub initial_pool: usize,
-    /// A hard limit on all device memory, pooled or not.
+    /// A hard limit on all device memory, pooled or not. Under `async` it counts live blocks only.
     pub limit: Option<usize>,
     /// How long unused memory is kept; `None` keeps it until a trim.
     pub idle_release: Option<Duration>,

@@ -49,6 +49,13 @@ impl Inner {
         unsafe { self.device.pool_reserved(self.pool) }.unwrap_or(0)
     }
 
+    fn trim(&self) {
+        // The driver releases only frees that the host has seen complete, and does not say on
+        // which streams they wait.
+        release("a driver pool's cache", || self.device.synchronize());
+        self.release_unused();
+    }
+
     fn release_unused(&self) {
         // SAFETY: the pool lives as long as `self`.
         release("a driver pool's cache", || unsafe { self.device.pool_trim(self.pool) });
@@ -92,10 +99,7 @@ unsafe impl MemoryResource for StreamOrdered {
     }
 
     fn trim(&self) {
-        // The driver releases only frees that the host has seen complete, and does not say on
-        // which streams they wait.
-        release("a driver pool's cache", || self.0.device.synchronize());
-        self.0.release_unused();
+        self.0.trim();
     }
 
     fn usage(&self) -> Usage {
@@ -115,13 +119,21 @@ unsafe impl MemoryResource for StreamOrdered {
 }
 
 impl Idle for Inner {
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
     fn timer(&self) -> &IdleTimer {
         &self.timer
     }
 
     fn sweep(&self) {
         if self.timer.has_expired(self.last_used.load(Relaxed)) {
+            self.last_used.store(self.timer.now(), Relaxed);
             self.release_unused();
+            if self.holds_memory() {
+                self.trim();
+            }
         }
     }
 

@@ -1,6 +1,8 @@
 //! Settings, and the environment variables that give them.
 
 use std::fmt;
+use std::fs::File;
+use std::os::fd::AsFd;
 use std::str::FromStr;
 
 use ferrolane_alloc::{BadSetting, MemoryConfig, Preset};
@@ -140,7 +142,12 @@ pub fn log_level() -> Result<Option<LevelFilter>> {
 /// [`Runtime::global`](crate::Runtime::global) calls this.
 pub fn init_logging() -> Result<()> {
     if let Some(level) = log_level()? {
-        _ = tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).try_init();
+        // A handle of our own, since a forked child may inherit `Stderr` locked.
+        let Ok(stderr) = std::io::stderr().as_fd().try_clone_to_owned() else { return Ok(()) };
+        _ = tracing_subscriber::fmt()
+            .with_max_level(level)
+            .with_writer(File::from(stderr))
+            .try_init();
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! What can go wrong in a call.
 
 use ferrolane_alloc::{AllocError, BadSetting, DriverError, PointerError, Unavailable};
-use ferrolane_kernels::Found;
+use ferrolane_kernels::{Found, NoMemory};
 
 /// The result of a Ferrolane call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -73,6 +73,12 @@ pub enum NotFinite {
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
         Self::Gpu(error.into())
+    }
+}
+
+impl From<NoMemory> for Error {
+    fn from(NoMemory { rows, columns }: NoMemory) -> Self {
+        Self::OutOfHostMemory { rows, columns }
     }
 }
 

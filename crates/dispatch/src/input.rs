@@ -92,11 +92,6 @@ pub(crate) fn host_matrix<'a, X: Element>(view: ArrayView2<'a, X>) -> HostMatrix
     unsafe { HostMatrix::new(view.nrows(), block) }
 }
 
-/// A copy of a model's parameters as row-major `f64`.
-pub(crate) fn parameters(matrix: &HostMatrix<'_>) -> Result<Vec<f64>> {
-    matrix.to_f64().ok_or(Error::OutOfHostMemory { rows: matrix.rows(), columns: matrix.cols() })
-}
-
 /// A borrowed matrix in GPU memory, with the stream on which it is ready.
 #[derive(Clone, Debug)]
 pub struct DeviceView<'a, X> {

@@ -11,7 +11,7 @@ use ndarray::{Array1, Array2, ArrayView1, AsArray, Axis, Ix1, Ix2};
 use crate::error::{Error, Result, require_finite};
 use crate::execute::{on_device, on_host};
 use crate::gpu::Destination;
-use crate::input::{DeviceView, Element, Float, Promoted, host_matrix, parameters, precision};
+use crate::input::{DeviceView, Element, Float, Promoted, host_matrix, precision};
 use crate::runtime::Runtime;
 use crate::sink::{Sink, collect};
 
@@ -37,7 +37,7 @@ pub fn centres(matrix: &HostMatrix<'_>) -> Result<Centres> {
         let needed = format!("from 1 to {MAX_CENTRES} centers of at least 1 feature are needed");
         return Err(Error::Invalid(format!("the centers are {count} x {features}, but {needed}")));
     }
-    let values = parameters(matrix)?;
+    let values = matrix.to_f64()?;
     require_finite("the array of centers", Found::among(&values))?;
     Ok(Centres::new(values, features))
 }
@@ -77,7 +77,7 @@ impl<F: Float> KMeans<F> {
 
     /// The label of each row, for input of any strides.
     pub fn predict<'a, X: Element>(&self, x: impl AsArray<'a, X, Ix2>) -> Result<Array1<i32>> {
-        let (x, op) = (host_matrix(x.into()), self.op::<X>(Query::Label));
+        let (x, op) = (host_matrix(x.into()), self.op::<X>(Query::Label)?);
         collect(Ix1(x.rows()), |sink| on_host(self.runtime()?, PREDICT, &*op, &x, sink))
     }
 
@@ -86,7 +86,7 @@ impl<F: Float> KMeans<F> {
         &self,
         x: impl AsArray<'a, X, Ix2>,
     ) -> Result<Array2<Promoted<F, X>>> {
-        let (x, op) = (host_matrix(x.into()), self.op::<X>(Query::Distances));
+        let (x, op) = (host_matrix(x.into()), self.op::<X>(Query::Distances)?);
         collect(Ix2(x.rows(), self.n_clusters()), |sink| {
             on_host(self.runtime()?, TRANSFORM, &*op, &x, sink)
         })
@@ -99,13 +99,13 @@ impl<F: Float> KMeans<F> {
         x: impl AsArray<'a, X, Ix2>,
         weights: Option<ArrayView1<'_, f64>>,
     ) -> Result<f64> {
-        let (x, op) = (host_matrix(x.into()), self.op::<X>(Query::SquaredDistance));
+        let (x, op) = (host_matrix(x.into()), self.op::<X>(Query::SquaredDistance)?);
         score(x.rows(), weights, |sink| on_host(self.runtime()?, SCORE, &*op, &x, sink))
     }
 
     /// [`predict`](Self::predict) for input on the GPU, into a buffer beside it.
     pub fn predict_device<X: Element>(&self, x: &DeviceView<'_, X>) -> Result<DeviceBuffer<i32>> {
-        x.map(self.runtime()?, PREDICT, &*self.op::<X>(Query::Label))
+        x.map(self.runtime()?, PREDICT, &*self.op::<X>(Query::Label)?)
     }
 
     /// [`transform`](Self::transform) for input on the GPU, into a row-major buffer beside it.
@@ -113,7 +113,7 @@ impl<F: Float> KMeans<F> {
         &self,
         x: &DeviceView<'_, X>,
     ) -> Result<DeviceBuffer<Promoted<F, X>>> {
-        x.map(self.runtime()?, TRANSFORM, &*self.op::<X>(Query::Distances))
+        x.map(self.runtime()?, TRANSFORM, &*self.op::<X>(Query::Distances)?)
     }
 
     /// [`score`](Self::score) for input on the GPU.
@@ -122,14 +122,14 @@ impl<F: Float> KMeans<F> {
         x: &DeviceView<'_, X>,
         weights: Option<ArrayView1<'_, f64>>,
     ) -> Result<f64> {
-        let op = self.op::<X>(Query::SquaredDistance);
+        let op = self.op::<X>(Query::SquaredDistance)?;
         score(x.shape().0, weights, |sink| {
             on_device(self.runtime()?, SCORE, &*op, x, Destination::host(sink))
         })
     }
 
-    fn op<X: Element>(&self, query: Query) -> Box<dyn RowOp + '_> {
-        self.centres.op(query, precision::<F, X>())
+    fn op<X: Element>(&self, query: Query) -> Result<Box<dyn RowOp + '_>> {
+        Ok(self.centres.op(query, precision::<F, X>())?)
     }
 
     fn runtime(&self) -> Result<&Runtime> {
@@ -148,7 +148,7 @@ pub fn score(
     }
     let copy = weights.filter(|weights| !weights.is_standard_layout());
     let copy =
-        copy.map(|weights| parameters(&host_matrix(weights.insert_axis(Axis(1))))).transpose()?;
+        copy.map(|weights| host_matrix(weights.insert_axis(Axis(1))).to_f64()).transpose()?;
     let weights = copy.as_deref().or(weights.and_then(|weights| weights.to_slice()));
     require_finite("the array of weights", Found::among(weights.unwrap_or_default()))?;
     let total = Mutex::default();

@@ -10,7 +10,7 @@ use ndarray::{Array, Array1, Array2, AsArray, Axis, Dimension, Ix1, Ix2, aview1}
 
 use crate::error::{Error, Result};
 use crate::execute::on_host;
-use crate::input::{DeviceView, Element, Float, Promoted, host_matrix, parameters, precision};
+use crate::input::{DeviceView, Element, Float, Promoted, host_matrix, precision};
 use crate::runtime::Runtime;
 use crate::sink::collect;
 
@@ -38,7 +38,7 @@ pub fn linear(coef: &HostMatrix<'_>, intercept: &HostMatrix<'_>) -> Result<Linea
             "there are {intercepts} intercepts, but coef has {targets} target(s)"
         )));
     }
-    Ok(Linear::new(parameters(coef)?, parameters(intercept)?))
+    Ok(Linear::new(coef.to_f64()?, intercept.to_f64()?))
 }
 
 impl<F: Float> LinearRegression<F, Ix1> {
@@ -109,7 +109,7 @@ impl<F: Float, D: Dimension> LinearRegression<F, D> {
         &self,
         x: impl AsArray<'a, X, Ix2>,
     ) -> Result<Array<Promoted<F, X>, D>> {
-        let (x, op) = (host_matrix(x.into()), self.model.predict(precision::<F, X>()));
+        let (x, op) = (host_matrix(x.into()), self.model.predict(precision::<F, X>())?);
         let mut shape = D::zeros(D::NDIM.unwrap_or(2));
         shape
             .slice_mut()
@@ -124,6 +124,6 @@ impl<F: Float, D: Dimension> LinearRegression<F, D> {
         &self,
         x: &DeviceView<'_, X>,
     ) -> Result<DeviceBuffer<Promoted<F, X>>> {
-        x.map(Runtime::or_global(&self.runtime)?, PREDICT, self.model.predict(precision::<F, X>()))
+        x.map(Runtime::or_global(&self.runtime)?, PREDICT, self.model.predict(precision::<F, X>())?)
     }
 }

@@ -26,6 +26,9 @@ pub trait Driver: Debug + Send + Sync {
     fn free_memory(&self) -> Result<usize>;
     /// Waits for all work in the context.
     fn synchronize(&self) -> Result<()>;
+    /// Lets this thread's frees and queries pass while another thread captures a graph, which
+    /// they would otherwise invalidate.
+    fn ignore_graph_captures(&self) -> Result<()>;
     /// Classifies any address.
     fn pointer_info(&self, ptr: DevicePtr) -> Result<PointerInfo>;
 

@@ -59,14 +59,27 @@ impl<T> ForkLocal<T> {
 
     /// This process's value. Threads that race may each call `make`; one result is kept.
     pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        let Ok(value) = self.get_or_try_init(|| Ok::<_, std::convert::Infallible>(make()));
+        value
+    }
+
+    /// Whether the value was made in an ancestor, and not yet made afresh.
+    pub fn is_inherited(&self) -> bool {
+        // SAFETY: a published pointer came from a `Box`, and is freed only through `&mut self`.
+        unsafe { self.slot.load(Acquire).as_ref() }
+            .is_some_and(|(generation, _)| generation.is_inherited())
+    }
+
+    /// As [`get_or_init`](Self::get_or_init). A failure is not kept.
+    pub fn get_or_try_init<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
         let seen = self.slot.load(Acquire);
         // SAFETY: a published pointer came from a `Box`, and is freed only through `&mut self`.
         if let Some((generation, value)) = unsafe { seen.as_ref() }
             && !generation.is_inherited()
         {
-            return value;
+            return Ok(value);
         }
-        let fresh = Box::into_raw(Box::new((Generation::current(), make())));
+        let fresh = Box::into_raw(Box::new((Generation::current(), make()?)));
         let kept = match self.slot.compare_exchange(seen, fresh, AcqRel, Acquire) {
             Ok(_) => fresh,
             Err(winner) => {
@@ -76,7 +89,7 @@ impl<T> ForkLocal<T> {
             }
         };
         // SAFETY: `kept` is published and not null.
-        unsafe { &(*kept).1 }
+        Ok(unsafe { &(*kept).1 })
     }
 }
 

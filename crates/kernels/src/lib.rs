@@ -24,5 +24,5 @@ pub mod threads;
 pub use dtype::{DType, Precision};
 pub use exact_sum::ExactSum;
 pub use matrix::{Block, HostMatrix, Order};
-pub use op::{Found, Output, RowOp, TableKey};
+pub use op::{Found, NoMemory, Output, RowOp, TableKey};
 pub use simd::Simd;

@@ -7,7 +7,7 @@ use std::ops::Range;
 use half::{bf16, f16};
 
 use crate::dtype::{DType, Precision};
-use crate::op::Output;
+use crate::op::{NoMemory, Output};
 use crate::simd::Real;
 
 /// Rows copied at a time when the layouts differ, so that both sides stay in the first-level cache.
@@ -197,12 +197,11 @@ impl<'a> HostMatrix<'a> {
         }
     }
 
-    /// Converts to `f64` in row-major order, or `None` if there is no memory for that.
-    pub fn to_f64(&self) -> Option<Vec<f64>> {
-        let mut values =
-            bytemuck::allocation::try_zeroed_vec(self.rows.checked_mul(self.cols)?).ok()?;
+    /// Converts to `f64` in row-major order.
+    pub fn to_f64(&self) -> Result<Vec<f64>, NoMemory> {
+        let mut values = NoMemory::zeroed(self.rows, self.cols)?;
         self.pack(Precision::Double, Order::RowMajor, Output::new(&mut values));
-        Some(values)
+        Ok(values)
     }
 
     /// One row as `f64`, in `buffer`.

@@ -68,6 +68,23 @@ impl Default for TableKey {
     }
 }
 
+/// An array that host memory has no room for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoMemory {
+    /// Its rows.
+    pub rows: usize,
+    /// Its columns.
+    pub columns: usize,
+}
+
+impl NoMemory {
+    /// An array of zeros, if there is room.
+    pub fn zeroed<T: bytemuck::Zeroable>(rows: usize, columns: usize) -> Result<Vec<T>, Self> {
+        let len = rows.checked_mul(columns).ok_or(());
+        len.and_then(bytemuck::allocation::try_zeroed_vec).map_err(|()| Self { rows, columns })
+    }
+}
+
 /// The values that are not finite in some input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Found {

@@ -76,7 +76,7 @@ fn extreme_sizes(resource: &Resource) {
 fn blocks_are_aligned_and_keep_their_contents(resource: &Resource) {
     let churn = |seed: u8| {
         let owner = Stream::new(resource.device()).unwrap();
-        let stream = if seed % 2 == 0 { owner.clone() } else { foreign(&owner) };
+        let stream = if seed.is_multiple_of(2) { owner.clone() } else { foreign(&owner) };
         let (mut rng, mut live) = (SmallRng::seed_from_u64(seed.into()), Vec::new());
         for value in (0..60).map(|step| step * 4 + seed) {
             let bytes = rng.random_range(1..1 << (value % 11 + 11));

@@ -170,8 +170,23 @@ fn a_stream_that_is_never_idle_still_gives_its_blocks_up() {
 fn short_lived_streams_do_not_pile_up() {
     let simulator = Simulator::new();
     let pool = allocator(&simulator, Preset::Pool, "");
-    (0..1000).for_each(|_| drop(pool.buffer::<u8>(1, &streams::<1>(&simulator)[0]).unwrap()));
-    assert!(simulator.leaks().len() < 100);
+    for wrap in [Stream::clone, foreign] {
+        (0..1000)
+            .for_each(|_| drop(pool.buffer::<u8>(1, &wrap(&streams::<1>(&simulator)[0])).unwrap()));
+        assert!(simulator.leaks().len() < 100);
+    }
+}
+
+#[test]
+fn one_stream_may_be_both_borrowed_and_owned() {
+    let simulator = Simulator::new();
+    let (pool, [a, b]) = (allocator(&simulator, Preset::Pool, ONE_SLAB), streams(&simulator));
+    drop(pool.buffer::<u8>(2 * MIB, &foreign(&a)).unwrap());
+    let stall = simulator.stall(&a);
+    pool.buffer::<u8>(2 * MIB, &a).unwrap().fill_bytes(1).unwrap();
+    let mut next = pool.buffer::<u8>(2 * MIB, &b).unwrap();
+    next.fill_bytes(2).unwrap();
+    assert!(waits_for(stall, || next.to_vec().unwrap()) == vec![2; 2 * MIB]);
 }
 
 #[test]

@@ -136,7 +136,7 @@ fn random_problems(routes: &[Route]) {
         check_linear(
             routes,
             x.view(),
-            normal::<F>(if seed % 2 == 0 { 1 } else { k }, d, !seed).view(),
+            normal::<F>(if seed.is_multiple_of(2) { 1 } else { k }, d, !seed).view(),
         );
     }
     let shape = (1..400_usize, 1..70_usize, prop_oneof![1..10_usize, 10..150_usize]);

@@ -100,7 +100,8 @@ fn foreign_bytes(routes: &[Route]) {
     let centers = normal::<f64>(6, 3, 1) * 100.0;
     let centres = Centres::new(centers.iter().copied().collect(), 3);
     for route in routes {
-        let (op, total) = (centres.op(Query::SquaredDistance, Precision::Double), Mutex::default());
+        let (op, total) =
+            (centres.op(Query::SquaredDistance, Precision::Double).unwrap(), Mutex::default());
         on_host(&route.runtime, "test", &*op, &matrix, Sink::Sum { weights: None, total: &total })
             .unwrap();
         let expected =

@@ -59,7 +59,7 @@ fn any_thread_count(routes: &[Route]) {
     let kmeans = KMeans::from_centers(&vectors).unwrap();
     let linear =
         LinearRegression::from_coefs(vectors.slice(s![..1, ..]), &Array1::ones(1)).unwrap();
-    for x in [normal::<f32>(47_617, 33, 0), normal::<f32>(33, 47_617, 0).reversed_axes()] {
+    for x in [normal::<f32>(47_617, 33, 0), normal::<f32>(33, 3 * 15_416 + 1, 0).reversed_axes()] {
         for route in routes {
             let results = [1, 2, 7].map(|threads| {
                 let route = Route {

@@ -12,7 +12,7 @@ mod ordering;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 
 use ferrolane_driver::{Device, DevicePtr, Stream};
 use rustc_hash::FxHashMap;
@@ -44,6 +44,7 @@ struct Inner {
     max_block: usize,
     max_pool: usize,
     state: Mutex<State>,
+    slab_left: Condvar,
     unpooled_bytes: AtomicUsize,
     told_of_unpooled: AtomicBool,
     timer: IdleTimer,
@@ -54,9 +55,11 @@ struct State {
     blocks: Blocks,
     /// By stream id.
     lanes: FxHashMap<u64, ordering::Lane>,
+    lanes_opened: usize,
     epoch: u64,
-    /// Slab bytes on their way from or to upstream, which count against the cap.
-    in_transit: usize,
+    /// Slab bytes on their way from upstream, and to it. Both count against the cap.
+    arriving: usize,
+    leaving: usize,
     hits: u64,
 }
 
@@ -89,8 +92,10 @@ impl Pool {
         let state = State {
             blocks: Blocks::new(),
             lanes: FxHashMap::default(),
+            lanes_opened: 0,
             epoch: 0,
-            in_transit: 0,
+            arriving: 0,
+            leaving: 0,
             hits: 0,
         };
         let max_pool = config.max_pool.min(1 << 60) / ALIGNMENT * ALIGNMENT;
@@ -101,6 +106,7 @@ impl Pool {
             max_block: config.max_block.min(max_pool),
             max_pool,
             state: Mutex::new(state),
+            slab_left: Condvar::new(),
             unpooled_bytes: AtomicUsize::new(0),
             told_of_unpooled: AtomicBool::new(false),
             timer: IdleTimer::new(config.idle_release),
@@ -122,10 +128,10 @@ impl Pool {
         let Inner { upstream, slab_stream, state, timer, max_pool, .. } = &*self.0;
         {
             let mut state = lock(state);
-            if state.blocks.slab_bytes + state.in_transit + bytes > *max_pool {
+            if state.blocks.slab_bytes + state.arriving + state.leaving + bytes > *max_pool {
                 return Ok(None);
             }
-            state.in_transit += bytes;
+            state.arriving += bytes;
         }
         let result = upstream.allocate(bytes, slab_stream).and_then(|ptr| {
             // SAFETY: on failure the slab is still ours alone.
@@ -133,7 +139,7 @@ impl Pool {
             Ok(slab_stream.synchronize().inspect_err(undo).map(|()| ptr)?)
         });
         let mut state = lock(state);
-        state.in_transit -= bytes;
+        state.arriving -= bytes;
         let ptr = result?;
         state.blocks.add_slab(ptr, bytes, take, timer.now());
         drop(state);
@@ -200,12 +206,13 @@ impl Inner {
     fn release_slabs(&self, wanted: impl Fn(&Slab) -> bool) -> bool {
         let mut state = lock(&self.state);
         let slabs = state.blocks.remove_slabs(wanted);
-        state.in_transit += slabs.iter().map(|slab| slab.bytes).sum::<usize>();
+        state.leaving += slabs.iter().map(|slab| slab.bytes).sum::<usize>();
         drop(state);
         for slab in &slabs {
             // SAFETY: the slab came from upstream, and no queued work touches a clean block.
             unsafe { self.upstream.deallocate(slab.ptr, slab.bytes, &self.slab_stream) };
-            lock(&self.state).in_transit -= slab.bytes;
+            lock(&self.state).leaving -= slab.bytes;
+            self.slab_left.notify_all();
         }
         !slabs.is_empty()
     }
@@ -214,6 +221,8 @@ impl Inner {
         if self.device.usable().is_ok() {
             self.settle(true);
             self.release_slabs(|_| true);
+            // Another thread may be halfway through releasing what the caller needs.
+            drop(self.slab_left.wait_while(lock(&self.state), |state| state.leaving > 0));
             self.upstream.trim();
         }
     }
@@ -281,6 +290,10 @@ unsafe impl MemoryResource for Pool {
 }
 
 impl Idle for Inner {
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
     fn timer(&self) -> &IdleTimer {
         &self.timer
     }

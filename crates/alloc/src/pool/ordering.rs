@@ -17,7 +17,7 @@ use super::blocks::{CLEAN, List};
 use super::{Inner, State};
 use crate::lock;
 
-/// More lanes than this are settled at once, so that short-lived streams do not pile up.
+/// Lanes are settled each time this many have been opened, so that short-lived streams do not pile up.
 const MANY_LANES: usize = 64;
 
 #[derive(Clone, Debug)]
@@ -39,12 +39,16 @@ struct Seen {
 
 impl State {
     fn lane(&mut self, stream: &Stream) -> &mut Lane {
-        self.lanes.entry(stream.id()).or_insert_with(|| Lane {
-            list: self.blocks.open_list(),
-            stream: stream.is_owned().then(|| stream.clone()),
-            fence: None,
-            fenced: 0,
-        })
+        let lane = self.lanes.entry(stream.id()).or_insert_with(|| {
+            self.lanes_opened += 1;
+            Lane { list: self.blocks.open_list(), stream: None, fence: None, fenced: 0 }
+        });
+        // One stream may come both borrowed and owned. Owned frees record no fence, so from the
+        // first of them on, the lane must ask the stream itself.
+        if lane.stream.is_none() && stream.is_owned() {
+            lane.stream = Some(stream.clone());
+        }
+        lane
     }
 
     /// The list and epoch for blocks that become free on `stream` now. A foreign stream's fence
@@ -94,10 +98,12 @@ impl Inner {
             return true;
         }
         let mut state = lock(&self.state);
-        let lanes = state.lanes.len();
         let (list, epoch) = if fence.is_ok() { state.next_free(stream) } else { (CLEAN, 0) };
         let pooled = state.blocks.free(ptr, list, epoch, self.timer.now());
-        let crowded = state.lanes.len() > lanes.max(MANY_LANES);
+        let crowded = state.lanes_opened >= MANY_LANES;
+        if crowded {
+            state.lanes_opened = 0;
+        }
         drop((state, fence));
         if crowded {
             self.settle(false);

@@ -154,7 +154,9 @@ impl<'a> Slot<'a> {
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
         if let Some(claim) = self.pending.take() {
-            release("a staging buffer", || self.device.stream().synchronize());
+            if !release("a staging buffer", || self.device.stream().synchronize()) {
+                std::mem::forget(std::mem::replace(&mut self.host, Host::Pageable(Vec::new())));
+            }
             self.queue.give_back(claim);
         }
         self.engine.keep_stream(self.device.stream());

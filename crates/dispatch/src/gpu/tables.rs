@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use ferrolane_alloc::idle::{self, Idle, IdleTimer};
-use ferrolane_alloc::{Allocator, DeviceBuffer, DevicePtr, lock};
+use ferrolane_alloc::{Allocator, Device, DeviceBuffer, DevicePtr, lock};
 use ferrolane_kernels::RowOp;
 use rustc_hash::FxHashMap;
 
@@ -23,6 +23,7 @@ pub struct Tables([DeviceBuffer<u8>; 4]);
 pub struct Cache {
     /// By [`TableKey`](ferrolane_kernels::TableKey).
     entries: Mutex<FxHashMap<u64, Entry>>,
+    device: Device,
     max_bytes: usize,
     timer: IdleTimer,
 }
@@ -50,6 +51,7 @@ impl Cache {
         let max_bytes = config.max_pool.min(config.limit.unwrap_or(usize::MAX)) / SHARE;
         Self {
             entries: Mutex::default(),
+            device: allocator.device().clone(),
             max_bytes,
             timer: IdleTimer::new(config.idle_release.map(|time| time / SOONER)),
         }
@@ -98,6 +100,10 @@ impl Engine {
 }
 
 impl Idle for Cache {
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
     fn timer(&self) -> &IdleTimer {
         &self.timer
     }

@@ -60,6 +60,7 @@ table! {
         cuCtxPushCurrent_v2(CUcontext);
         cuCtxPopCurrent_v2(*mut CUcontext);
         cuCtxSynchronize();
+        cuThreadExchangeStreamCaptureMode(*mut CUstreamCaptureMode);
         cuMemGetInfo_v2(*mut usize, *mut usize);
         cuPointerGetAttributes(c_uint, *mut CUpointer_attribute, *mut *mut c_void, CUdeviceptr);
         cuMemGetAddressRange_v2(*mut CUdeviceptr, *mut usize, CUdeviceptr);

@@ -117,6 +117,11 @@ impl Driver for Cuda {
         call!(self.cuCtxSynchronize())
     }
 
+    fn ignore_graph_captures(&self) -> Result<()> {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        call!(self.cuThreadExchangeStreamCaptureMode(&mut mode))
+    }
+
     fn pointer_info(&self, ptr: DevicePtr) -> Result<PointerInfo> {
         use CUpointer_attribute::*;
         let mut attributes = [

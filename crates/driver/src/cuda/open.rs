@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::{self, CUdevice, CUmemAllocationGranularity_flags};
@@ -13,7 +13,7 @@ use super::{Cuda, allocation_properties};
 use crate::device::Device;
 use crate::error::{DriverError, Unavailable};
 use crate::health::Health;
-use crate::process::{self, ForkLocal, Generation};
+use crate::process::{self, ForkLocal};
 use crate::types::DeviceInfo;
 
 const OLDEST_DRIVER: (u32, u32) = (12, 0);
@@ -21,13 +21,13 @@ const OLDEST_CARD: (u32, u32) = (7, 0);
 const STUB_LIBRARY: u32 = 34;
 const NO_DEVICE: u32 = 100;
 
-/// The process that called `cuInit`.
-static STARTED_IN: OnceLock<Generation> = OnceLock::new();
+/// Set before the driver is loaded, which a fork must not interrupt.
+static STARTED: ForkLocal<()> = ForkLocal::new();
 
 /// Opens a card once for the process. Failures are not kept: a full card may have room later.
 pub fn open(ordinal: u32) -> Result<Device, Unavailable> {
     static OPEN: ForkLocal<Mutex<FxHashMap<u32, Device>>> = ForkLocal::new();
-    if STARTED_IN.get().is_some_and(|generation| generation.is_inherited()) {
+    if STARTED.is_inherited() {
         return Err(Unavailable::Forked);
     }
     let mut open = OPEN.get().lock().unwrap_or_else(PoisonError::into_inner);
@@ -55,6 +55,7 @@ fn start(ordinal: u32) -> Result<Cuda, Unavailable> {
         if !sys::is_culib_present() {
             return Err(Unavailable::NoDriver);
         }
+        STARTED.get();
         let probe = Probe::load()?;
         let driver_version = initialise(&probe)?;
         let card = find_card(&probe, ordinal)?;
@@ -114,7 +115,6 @@ fn initialise(probe: &Probe) -> Result<(u32, u32), Unavailable> {
     if found < OLDEST_DRIVER {
         return Err(Unavailable::OldDriver { found });
     }
-    STARTED_IN.get_or_init(Generation::current);
     // SAFETY: takes no pointer.
     check("cuInit", unsafe { (probe.cuInit)(0) })?;
     Ok(found)

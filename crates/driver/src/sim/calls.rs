@@ -136,6 +136,10 @@ impl Driver for Card {
         self.wait("cuCtxSynchronize", |s| Ok(s.queues.everything()))
     }
 
+    fn ignore_graph_captures(&self) -> Result<()> {
+        self.usable()
+    }
+
     fn pointer_info(&self, ptr: DevicePtr) -> Result<PointerInfo> {
         self.call("cuPointerGetAttributes", |s| Ok(s.memory.classify(ptr, self.info.ordinal)))
     }

@@ -19,7 +19,7 @@ use self::screen::Screen;
 use crate::gpu::Launch;
 use crate::panel::{GROUP, Packed};
 use crate::simd::Real;
-use crate::{Found, HostMatrix, Output, Precision, RowOp, Simd, TableKey};
+use crate::{Found, HostMatrix, NoMemory, Output, Precision, RowOp, Simd, TableKey};
 
 /// The screen counts centres in `f32`, which is exact up to here.
 pub const MAX_CENTRES: usize = 1 << 24;
@@ -79,11 +79,11 @@ impl Centres {
     }
 
     /// The op that answers `query` for input of `precision`.
-    pub fn op(&self, query: Query, precision: Precision) -> Box<dyn RowOp + '_> {
-        match precision {
-            Precision::Single => Box::new(self.single.op(self, query)),
-            Precision::Double => Box::new(self.double.op(self, query)),
-        }
+    pub fn op(&self, query: Query, precision: Precision) -> Result<Box<dyn RowOp + '_>, NoMemory> {
+        Ok(match precision {
+            Precision::Single => Box::new(self.single.op(self, query)?),
+            Precision::Double => Box::new(self.double.op(self, query)?),
+        })
     }
 
     #[inline(always)]
@@ -97,15 +97,16 @@ impl<T: Real> Prepared<T> {
         Self { screen: ForkLocal::new(), plain: ForkLocal::new() }
     }
 
-    fn op<'a>(&'a self, centres: &'a Centres, query: Query) -> Op<'a, T> {
+    fn op<'a>(&'a self, centres: &'a Centres, query: Query) -> Result<Op<'a, T>, NoMemory> {
         let Centres { values, features, .. } = centres;
         if query == Query::Distances {
-            let plain = || (Packed::from_rows(values, *features, |_| 0.0), TableKey::default());
-            let (packed, key) = self.plain.get_or_init(plain);
-            return Op { centres, query, packed, key, screen: None };
+            let plain =
+                || Ok((Packed::from_rows(values, *features, |_| 0.0)?, TableKey::default()));
+            let (packed, key) = self.plain.get_or_try_init(plain)?;
+            return Ok(Op { centres, query, packed, key, screen: None });
         }
-        let screen = self.screen.get_or_init(|| Screen::new(values, *features));
-        Op { centres, query, packed: &screen.packed, key: &screen.key, screen: Some(screen) }
+        let screen = self.screen.get_or_try_init(|| Screen::new(values, *features))?;
+        Ok(Op { centres, query, packed: &screen.packed, key: &screen.key, screen: Some(screen) })
     }
 }
 

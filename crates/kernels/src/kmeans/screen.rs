@@ -7,7 +7,7 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::FxHashSet;
 
-use crate::op::TableKey;
+use crate::op::{NoMemory, TableKey};
 use crate::panel::Packed;
 use crate::simd::{Real, Vector};
 
@@ -65,8 +65,8 @@ impl Bound {
 }
 
 impl<T: Real> Screen<T> {
-    pub fn new(centres: &[f64], features: usize) -> Self {
-        let count = centres.len() / features;
+    pub fn new(centres: &[f64], features: usize) -> Result<Self, NoMemory> {
+        let mut packed = Packed::new(centres.len() / features, features, f64::INFINITY)?;
         let middle = middle(centres, features);
         let rows = || centres.chunks_exact(features);
         let spread = rows()
@@ -81,7 +81,6 @@ impl<T: Real> Screen<T> {
         });
         let shift: Vec<T> = middle.iter().map(|&m| T::from_f64(-m * scale)).collect();
 
-        let mut packed = Packed::new(count, features, f64::INFINITY);
         let (mut nearest, mut farthest, mut finite) = (f64::INFINITY, 0.0_f64, true);
         let (mut seen, mut shifted) = (FxHashSet::default(), vec![0.0; features]);
         for (index, centre) in rows().enumerate().filter(|&(_, centre)| seen.insert(Bits(centre))) {
@@ -114,7 +113,7 @@ impl<T: Real> Screen<T> {
             reference: 4.0 * SLACK * terms * <f64 as Real>::ROUNDOFF,
             absolute,
         };
-        Self { packed, shift, bound, key: TableKey::default() }
+        Ok(Self { packed, shift, bound, key: TableKey::default() })
     }
 }
 

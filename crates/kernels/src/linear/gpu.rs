@@ -29,7 +29,8 @@ pub unsafe fn predict(launch: &Launch<'_>, targets: usize) -> Result<(), DriverE
         // SAFETY: the caller's promise.
         return unsafe { MANY_TARGETS.launch(launch, &params) };
     }
-    let (kernel, rows_per_block) = if x.col_stride == 1 && x.cols > 1 {
+    // The last chunk of column-major input may be one row, and must sum as the others do.
+    let (kernel, rows_per_block) = if x.col_stride == 1 && x.row_stride != 1 && x.cols > 1 {
         let width = LOAD_BYTES / x.dtype.size();
         let aligned = x.ptr.is_multiple_of(LOAD_BYTES as u64)
             && x.cols.is_multiple_of(width)

@@ -15,7 +15,7 @@ use ferrolane_driver::process::ForkLocal;
 use crate::gpu::Launch;
 use crate::panel::{GROUP, Packed};
 use crate::simd::Real;
-use crate::{Found, HostMatrix, Output, Precision, RowOp, Simd, TableKey};
+use crate::{Found, HostMatrix, NoMemory, Output, Precision, RowOp, Simd, TableKey};
 
 /// A linear model with one or more targets.
 #[derive(Debug)]
@@ -59,28 +59,26 @@ impl Linear {
     }
 
     /// The op that gives each row a value of `precision` for each target.
-    pub fn predict(&self, precision: Precision) -> &dyn RowOp {
-        match precision {
-            Precision::Single => self.single.get_or_init(|| Predict::new(self)),
-            Precision::Double => self.double.get_or_init(|| Predict::new(self)),
-        }
+    pub fn predict(&self, precision: Precision) -> Result<&dyn RowOp, NoMemory> {
+        Ok(match precision {
+            Precision::Single => self.single.get_or_try_init(|| Predict::new(self))?,
+            Precision::Double => self.double.get_or_try_init(|| Predict::new(self))?,
+        })
     }
 }
 
 impl<T: Real> Predict<T> {
-    fn new(model: &Linear) -> Self {
+    fn new(model: &Linear) -> Result<Self, NoMemory> {
         let features = model.features();
         let packed = match model.intercept[..] {
             [only] => {
                 Packed { values: Vec::new(), bias: vec![T::from_f64(only)], count: 1, features }
             }
-            _ => Packed::from_rows(&model.coef, features, |target| model.intercept[target]),
+            _ => Packed::from_rows(&model.coef, features, |target| model.intercept[target])?,
         };
-        Self {
-            coef: model.coef.iter().map(|&value| T::from_f64(value)).collect(),
-            packed,
-            key: TableKey::default(),
-        }
+        let mut coef = NoMemory::zeroed(packed.count, features)?;
+        coef.iter_mut().zip(&model.coef).for_each(|(to, &value)| *to = T::from_f64(value));
+        Ok(Self { coef, packed, key: TableKey::default() })
     }
 
     fn targets(&self) -> usize {

@@ -10,6 +10,7 @@ use std::mem::MaybeUninit;
 
 pub use reader::{Panels, RowTiles, Scratch};
 
+use crate::op::NoMemory;
 use crate::simd::{Real, Vector, lanes_of, low_bits, prefetch};
 
 /// Vectors in one column of a panel.
@@ -40,23 +41,23 @@ pub struct Packed<T> {
 
 impl<T: Real> Packed<T> {
     /// `count` vectors of zeros, padded to whole groups, that all start from `bias`.
-    pub fn new(count: usize, features: usize, bias: f64) -> Self {
+    pub fn new(count: usize, features: usize, bias: f64) -> Result<Self, NoMemory> {
         let padded = count.next_multiple_of(GROUP);
-        Self {
-            values: vec![T::zeroed(); padded * features],
-            bias: vec![T::from_f64(bias); padded],
-            count,
-            features,
-        }
+        let values = NoMemory::zeroed(padded, features)?;
+        Ok(Self { values, bias: vec![T::from_f64(bias); padded], count, features })
     }
 
     /// Row-major vectors, with a bias each.
-    pub fn from_rows(rows: &[f64], features: usize, bias: impl Fn(usize) -> f64) -> Self {
-        let mut packed = Self::new(rows.len() / features, features, 0.0);
+    pub fn from_rows(
+        rows: &[f64],
+        features: usize,
+        bias: impl Fn(usize) -> f64,
+    ) -> Result<Self, NoMemory> {
+        let mut packed = Self::new(rows.len() / features, features, 0.0)?;
         for (index, row) in rows.chunks_exact(features).enumerate() {
             packed.set(index, row.iter().copied(), bias(index));
         }
-        packed
+        Ok(packed)
     }
 
     pub fn set(&mut self, index: usize, vector: impl Iterator<Item = f64>, bias: f64) {
