@@ -25,6 +25,7 @@ SOURCES: dict[str, dict[str, str]] = {
     "linear/product.cu": {f"product_{tile}": tile for tile in TILES},
     "kmeans/assign.cu": {f"assign_{tile}": tile for tile in TILES},
     "kmeans/transform.cu": {f"transform_{tile}": tile for tile in TILES},
+    "kmeans/nearest.cu": {"nearest": ""},
     "kmeans/distance.cu": {"distance": ""},
     "gpu/convert.cu": {"convert": ""},
 }

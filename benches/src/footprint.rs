@@ -21,6 +21,22 @@ pub fn run() -> Result<()> {
     };
     println!("{}; MiB in use beyond the context", device.info().name);
 
+    let allocators = [allocator(Preset::Pool)?, allocator(Preset::Async)?];
+    for allocator in &allocators {
+        let blocks = (1..=100)
+            .map(|i| allocator.buffer::<u8>(i << 17, &stream))
+            .collect::<std::result::Result<Vec<_>, _>>()?;
+        let pinned = allocator.pinned().buffer::<u8>(32 << 20)?;
+        drop((blocks, pinned));
+    }
+    let idle = allocators[0].config().idle_release.ok_or("idle_release is off")?;
+    println!("`pool` and `async` together, just after freeing: {:.0}", used()?);
+    let wait = idle * 5 / 4 + Duration::from_millis(100);
+    std::thread::sleep(wait);
+    let pinned: usize =
+        allocators.iter().map(|allocator| allocator.snapshot().pinned.reserved).sum();
+    println!("{wait:.1?} later: {:.0}, and {pinned} bytes pinned", used()?);
+
     let mut buffer = GrowableBuffer::<u8>::new(&allocator(Preset::Pool)?, &stream)?;
     buffer.resize(4 * GIB)?;
     let (before, grown) = (used()?, AtomicBool::new(false));
@@ -38,22 +54,5 @@ pub fn run() -> Result<()> {
         peak.max(used()?),
         took?
     );
-    drop(buffer);
-
-    let allocators = [allocator(Preset::Pool)?, allocator(Preset::Async)?];
-    for allocator in &allocators {
-        let blocks = (1..=100)
-            .map(|i| allocator.buffer::<u8>(i << 17, &stream))
-            .collect::<std::result::Result<Vec<_>, _>>()?;
-        let pinned = allocator.pinned().buffer::<u8>(32 << 20)?;
-        drop((blocks, pinned));
-    }
-    let idle = allocators[0].config().idle_release.ok_or("idle_release is off")?;
-    println!("`pool` and `async` together, just after freeing: {:.0}", used()?);
-    let wait = idle * 5 / 4 + Duration::from_millis(100);
-    std::thread::sleep(wait);
-    let pinned: usize =
-        allocators.iter().map(|allocator| allocator.snapshot().pinned.reserved).sum();
-    println!("{wait:.1?} later: {:.0}, and {pinned} bytes pinned", used()?);
     Ok(())
 }

@@ -121,7 +121,8 @@ fn variable<T>(
         .transpose()
 }
 
-fn parse_threads(text: &str) -> Result<usize, BadSetting> {
+/// Reads a thread count.
+pub fn parse_threads(text: &str) -> Result<usize, BadSetting> {
     (text.trim().parse().ok().filter(|threads| (1..=MAX_THREADS).contains(threads))).ok_or_else(
         || BadSetting::new("thread count", text, format!("a whole number from 1 to {MAX_THREADS}")),
     )

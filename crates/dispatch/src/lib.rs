@@ -44,7 +44,7 @@ pub use runtime::Runtime;
 /// What the Python bindings build on. It is not part of the public interface.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::config::log_level;
+    pub use crate::config::{log_level, parse_threads};
     pub use crate::execute::{on_device, on_host};
     pub use crate::gpu::Destination;
     pub use crate::kmeans::{centres, score};

@@ -116,6 +116,12 @@ impl Runtime {
         gpus.into_values().flatten().for_each(|engine| engine.trim());
     }
 
+    /// Whether a small call on host data is sure to stay on this thread's CPU.
+    #[doc(hidden)]
+    pub fn never_blocks(&self) -> bool {
+        !matches!(self.device, Device::Gpu(_))
+    }
+
     pub(crate) fn or_global(own: &Option<Self>) -> Result<&Self> {
         own.as_ref().map_or_else(|| Self::global(), Ok)
     }

@@ -37,14 +37,21 @@ impl DType {
 
     /// The type with this NumPy kind letter and size in bytes.
     pub fn from_numpy(kind: u8, size: usize) -> Option<Self> {
-        let letter = |dtype| match dtype {
+        Self::ALL
+            .into_iter()
+            .rev()
+            .find(|&dtype| dtype.numpy_kind() == kind && dtype.size() == size)
+    }
+
+    /// NumPy's kind letter, or 0 for the one type that NumPy lacks.
+    pub fn numpy_kind(self) -> u8 {
+        match self {
             Self::Bool => b'b',
             Self::U8 | Self::U16 | Self::U32 | Self::U64 => b'u',
             Self::I8 | Self::I16 | Self::I32 | Self::I64 => b'i',
             Self::F16 | Self::F32 | Self::F64 => b'f',
             Self::Bf16 => 0,
-        };
-        Self::ALL.into_iter().rev().find(|&dtype| letter(dtype) == kind && dtype.size() == size)
+        }
     }
 
     /// Bytes in one element.

@@ -12,7 +12,7 @@ mod ordering;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use ferrolane_driver::{Device, DevicePtr, Stream};
 use rustc_hash::FxHashMap;
@@ -29,6 +29,9 @@ const SLAB_UNIT: usize = 2 << 20;
 
 /// Slabs double up to this size. Larger ones fragment less; smaller ones are given back sooner.
 const LARGEST_STEP: usize = 128 << 20;
+
+/// Doubling waits before a thread sleeps on the lock, about 50 µs in all.
+const BACK_OFF_ROUNDS: u32 = 8;
 
 /// Serves requests up to `max_block` from slabs that total at most `max_pool`. Anything else goes
 /// straight upstream and straight back.
@@ -202,6 +205,19 @@ impl Pool {
 }
 
 impl Inner {
+    /// The lock for the hot paths. They hold it far more briefly than sleeping and waking take,
+    /// and backing off lets one thread make a run of requests while the state is in its cache.
+    #[inline]
+    fn lock_briefly(&self) -> MutexGuard<'_, State> {
+        for round in 0..BACK_OFF_ROUNDS {
+            if let Ok(state) = self.state.try_lock() {
+                return state;
+            }
+            (0..4 << round).for_each(|_| std::hint::spin_loop());
+        }
+        lock(&self.state)
+    }
+
     /// Gives back the wholly clean slabs that `wanted` picks. Returns whether there were any.
     fn release_slabs(&self, wanted: impl Fn(&Slab) -> bool) -> bool {
         let mut state = lock(&self.state);
@@ -241,7 +257,7 @@ unsafe impl MemoryResource for Pool {
             return self.allocate_unpooled(bytes, stream);
         }
         let rounded = bytes.max(1).next_multiple_of(ALIGNMENT);
-        let hit = lock(&inner.state).take(stream, rounded);
+        let hit = inner.lock_briefly().take(stream, rounded);
         let refusal =
             match hit.map_or_else(|| self.find_or_grow(rounded, stream), |ptr| Ok(Some(ptr))) {
                 Ok(Some(ptr)) => return Ok(ptr),

@@ -97,7 +97,7 @@ impl Inner {
         if fence.is_err() && !release("a pool block", || stream.synchronize()) {
             return true;
         }
-        let mut state = lock(&self.state);
+        let mut state = self.lock_briefly();
         let (list, epoch) = if fence.is_ok() { state.next_free(stream) } else { (CLEAN, 0) };
         let pooled = state.blocks.free(ptr, list, epoch, self.timer.now());
         let crowded = state.lanes_opened >= MANY_LANES;
@@ -116,7 +116,7 @@ impl Inner {
         if stream.is_owned() {
             return Ok(None);
         }
-        let known = lock(&self.state).lanes.get(&stream.id()).and_then(|lane| lane.fence.clone());
+        let known = self.lock_briefly().lanes.get(&stream.id()).and_then(|lane| lane.fence.clone());
         let fence = match known {
             Some(fence) => fence,
             None => {

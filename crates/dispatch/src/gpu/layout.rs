@@ -3,19 +3,6 @@
 use ferrolane_alloc::ALIGNMENT;
 use ferrolane_kernels::RowOp;
 
-fn knob(name: &str, default: usize) -> usize {
-    static K: std::sync::OnceLock<Vec<(String, usize)>> = std::sync::OnceLock::new();
-    K.get_or_init(|| {
-        std::env::vars()
-            .filter(|v| v.0.starts_with("K_"))
-            .map(|v| (v.0, v.1.parse().unwrap()))
-            .collect()
-    })
-    .iter()
-    .find(|v| v.0 == name)
-    .map_or(default, |v| v.1)
-}
-
 /// Threads that fill pinned buffers. More than this contend for memory and move less.
 const STAGING_LANES: usize = 12;
 
@@ -25,8 +12,9 @@ const STAGED_CHUNK: usize = 2 << 20;
 /// Input below twice this size is not worth waking another thread for.
 const SMALLEST_CHUNK: usize = 512 << 10;
 
-/// Without staging, lanes only overlap copies with kernels and with the draining of results.
-const DIRECT_LANES: usize = 2;
+/// Pinned input needs no filling, so its lanes only drain results. Pageable input gets one lane,
+/// since the driver stages it no faster for several.
+const DIRECT_LANES: usize = 4;
 const DIRECT_CHUNK: usize = 16 << 20;
 
 /// When arithmetic outweighs the copy, chunks grow until they have this many rows to spread over
@@ -75,17 +63,16 @@ impl Layout {
         let (input_row, output_row) = (op.features() * op.precision().size(), op.output_bytes());
         let row_bytes = input_row + output_row;
         let (lanes, mut chunk) = if direct {
-            (knob("K_DLANES", DIRECT_LANES), knob("K_DCHUNK", DIRECT_CHUNK))
+            (if pinned { DIRECT_LANES } else { 1 }, DIRECT_CHUNK)
         } else {
-            (knob("K_LANES", STAGING_LANES), knob("K_CHUNK", STAGED_CHUNK))
+            (STAGING_LANES, STAGED_CHUNK)
         };
         let heavy = op.multiply_adds() > HEAVY_MULTIPLY_ADDS_PER_BYTE * row_bytes;
-        while heavy && chunk / row_bytes < HEAVY_CHUNK.0 && chunk < knob("K_HEAVY", HEAVY_CHUNK.1) {
+        while heavy && chunk / row_bytes < HEAVY_CHUNK.0 && chunk < HEAVY_CHUNK.1 {
             chunk *= 2;
         }
         let fitting = ((chunk - 2 * ALIGNMENT) / row_bytes).max(1);
-        let smallest =
-            if direct { fitting } else { (knob("K_SMALL", SMALLEST_CHUNK) / row_bytes).max(1) };
+        let smallest = if direct { fitting } else { (SMALLEST_CHUNK / row_bytes).max(1) };
         let lanes = lanes
             .min(threads)
             .min(rows / smallest)
@@ -94,15 +81,13 @@ impl Layout {
         let chunk_rows = fitting.min(rows.div_ceil(lanes));
         let path = match chunk_rows * input_row {
             _ if direct => Path::Direct,
-            bytes if pinned && op.reads_input_once() && bytes <= knob("K_MAPIN", MAPPED_INPUT) => {
-                Path::Mapped
-            }
+            bytes if pinned && op.reads_input_once() && bytes <= MAPPED_INPUT => Path::Mapped,
             _ => Path::Staged,
         };
         Self {
             path,
             pinned,
-            mapped_output: pinned && chunk_rows * output_row <= knob("K_MAPOUT", MAPPED_OUTPUT),
+            mapped_output: pinned && chunk_rows * output_row <= MAPPED_OUTPUT,
             rows: chunk_rows,
             lanes,
             slots_per_lane: if rows > chunk_rows * lanes { 2 } else { 1 },

@@ -29,6 +29,7 @@ pub fn register(simulator: &Simulator) {
         ("product", &tiles, Kind::Product),
         ("assign", &tiles, Kind::Assign),
         ("transform", &tiles, Kind::Transform),
+        ("nearest", &[""], Kind::Assign),
         ("distance", &[""], Kind::Distance),
         ("convert", &[""], Kind::Convert),
     ];

@@ -2,9 +2,6 @@
 #include "../gpu/tile.cuh"
 #include "exact.cuh"
 
-constexpr int WARP = 32;
-constexpr int NO_CENTRE = 0x7fffffff;
-
 // As `Bound::margin` in `screen.rs`, but infinite where the bound does not hold.
 __device__ real margin(const Params& p, real squared_norm) {
     constexpr real REACH = 1.05;
@@ -34,22 +31,6 @@ struct Leaders {
     }
 };
 
-struct Nearest {
-    double distance = infinity();
-    int centre = NO_CENTRE;
-
-    __device__ void consider(double other_distance, int other) {
-        if (other_distance < distance || (other_distance == distance && other < centre)) distance = other_distance, centre = other;
-    }
-
-    // Agrees among the threads whose lane numbers differ only in the bits from `low` up to `high`.
-    __device__ void agree(int low, int high) {
-        for (int offset = low; offset < high; offset *= 2) {
-            consider(__shfl_xor_sync(ALL_LANES, distance, offset), __shfl_xor_sync(ALL_LANES, centre, offset));
-        }
-    }
-};
-
 // The whole warp measures the candidates of each thread that has some: its best centre, or with
 // `all_of_mine` every centre that it saw. Returns the label of the calling thread's row.
 __device__ __noinline__ int confirm(const Params& p, i64 row, bool has_candidates, bool all_of_mine, int best) {
@@ -57,7 +38,7 @@ __device__ __noinline__ int confirm(const Params& p, i64 row, bool has_candidate
     Nearest mine;
     for (unsigned todo = __ballot_sync(ALL_LANES, has_candidates); todo != 0; todo &= todo - 1) {
         const int owner = __ffs(todo) - 1;
-        const i64 their_row = __shfl_sync(ALL_LANES, row, owner);
+        const real* their_row = row_of(p, __shfl_sync(ALL_LANES, row, owner));
         const int their_best = __shfl_sync(ALL_LANES, best, owner);
         Nearest found;
         if (__shfl_sync(ALL_LANES, all_of_mine, owner)) {
@@ -65,18 +46,18 @@ __device__ __noinline__ int confirm(const Params& p, i64 row, bool has_candidate
 #pragma unroll 1
                 for (int member = lane / OCTET; member < GROUP; member += WARP / OCTET) {
                     const int centre = min(first + member, p.count - 1);
-                    found.consider(squared_distance(p, their_row, centre), centre);
+                    found.consider(squared_distance(p, their_row, p.col_stride, centre), centre);
                 }
             }
             found.agree(OCTET, WARP);
         } else {
-            found.consider(squared_distance(p, their_row, their_best), their_best);
+            found.consider(squared_distance(p, their_row, p.col_stride, their_best), their_best);
         }
         if (lane == owner) mine = found;
     }
     mine.agree(1, Tile::ACROSS);
     if (has_candidates && thread_group() == 0 && !isfinite(mine.distance)) check_row(p, row);
-    return mine.centre == NO_CENTRE ? 0 : mine.centre;
+    return mine.label();
 }
 
 ENTRY(Tile::THREADS, Tile::BLOCKS) {

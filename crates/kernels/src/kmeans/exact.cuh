@@ -5,17 +5,37 @@
 
 // Adjacent threads that share one distance, each with one of its partial sums.
 constexpr int OCTET = 8;
+constexpr int WARP = 32;
+constexpr int NO_CENTRE = 0x7fffffff;
 
 // Every thread of the warp must call this. The threads of an octet pass the same row and centre.
-__device__ inline double squared_distance(const Params& p, i64 row, i64 centre) {
-    const real* x = row_of(p, row);
+__device__ inline double squared_distance(const Params& p, const real* x, i64 stride, i64 centre) {
     const double* c = p.exact + centre * p.cols;
     double sum = 0;
 #pragma unroll 4
     for (i64 j = threadIdx.x % OCTET; j < p.cols; j += OCTET) {
-        const double difference = __dsub_rn(x[j * p.col_stride], c[j]);
+        const double difference = __dsub_rn(x[j * stride], c[j]);
         sum = __dadd_rn(sum, __dmul_rn(difference, difference));
     }
     for (int offset = OCTET / 2; offset > 0; offset /= 2) sum = __dadd_rn(sum, __shfl_xor_sync(ALL_LANES, sum, offset));
     return sum;
 }
+
+struct Nearest {
+    double distance = infinity();
+    int centre = NO_CENTRE;
+
+    __device__ void consider(double other_distance, int other) {
+        if (other_distance < distance || (other_distance == distance && other < centre)) distance = other_distance, centre = other;
+    }
+
+    // Agrees among the threads whose lane numbers differ only in the bits from `low` up to `high`.
+    __device__ void agree(int low, int high) {
+        for (int offset = low; offset < high; offset *= 2) {
+            consider(__shfl_xor_sync(ALL_LANES, distance, offset), __shfl_xor_sync(ALL_LANES, centre, offset));
+        }
+    }
+
+    // The first centre if every distance was NaN.
+    __device__ int label() const { return centre == NO_CENTRE ? 0 : centre; }
+};

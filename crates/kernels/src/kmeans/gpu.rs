@@ -1,4 +1,4 @@
-//! Launches of `assign.cu`, `distance.cu` and `transform.cu`.
+//! Launches of `assign.cu`, `nearest.cu`, `distance.cu` and `transform.cu`.
 
 use ferrolane_driver::{DriverError, Grid};
 
@@ -17,9 +17,14 @@ static TRANSFORM: Tiles = Tiles([
     kernels!("transform_some"),
     kernels!("transform_many"),
 ]);
+static NEAREST: Pair = kernels!("nearest");
 static DISTANCE: Pair = kernels!("distance");
 
-// These match `distance.cu`.
+/// Up to this many rows are labelled by the definition, with no screen.
+const FEW_ROWS: usize = 16;
+
+// These match `distance.cu` and `nearest.cu`.
+const MAX_UNSCREENED_FEATURES: usize = 4096;
 const THREADS: u32 = 256;
 const ROWS_PER_BLOCK: usize = 32;
 
@@ -33,12 +38,18 @@ pub unsafe fn answer(
 ) -> Result<(), DriverError> {
     // SAFETY: the caller's promise; each grid covers each row once.
     unsafe {
+        let assign = || match launch.x {
+            x if x.rows <= FEW_ROWS && x.cols <= MAX_UNSCREENED_FEATURES => {
+                launch.queue(&NEAREST, Grid { blocks: x.rows as u32, threads: THREADS }, params)
+            }
+            _ => ASSIGN.launch(launch, params),
+        };
         match query {
-            Query::Label => ASSIGN.launch(launch, params),
+            Query::Label => assign(),
             Query::Distances => TRANSFORM.launch(launch, params),
             Query::SquaredDistance => {
                 // Each label is left in its row's output, where its distance then replaces it.
-                ASSIGN.launch(launch, params)?;
+                assign()?;
                 let grid = Grid {
                     blocks: launch.x.rows.div_ceil(ROWS_PER_BLOCK) as u32,
                     threads: THREADS,
