@@ -3,11 +3,17 @@ VENV := .venv
 TOOLS := $(VENV)/.installed
 BIN := $(VENV)/bin
 
-.PHONY: test lint ptx gpu-kit bench
+.PHONY: test lint wheel ptx gpu-kit bench
 
-test: lint
+test: lint wheel
 	cargo test --locked
+	$(BIN)/pip install --quiet --force-reinstall --no-deps target/wheels/*.whl
 	$(BIN)/pytest -q
+	$(BIN)/python tests/sklearn_suite/run.py
+
+wheel: $(TOOLS)
+	rm -rf target/wheels
+	$(BIN)/maturin build --release --locked --out target/wheels
 
 lint: $(TOOLS)
 	cargo fmt --all --check
@@ -20,7 +26,7 @@ lint: $(TOOLS)
 ptx: $(TOOLS)
 	$(BIN)/python scripts/build_ptx.py --report
 
-gpu-kit: $(TOOLS)
+gpu-kit: wheel
 	scripts/build_gpu_kit.sh
 
 bench:

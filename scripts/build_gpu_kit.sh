@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 kit=gpu-kit
 rm -rf $kit
-mkdir -p $kit/bin $kit/tests
+mkdir -p $kit/bin
 
 # Builds, and copies each executable that cargo names, stripped and without its hash.
 collect() {
@@ -34,7 +34,8 @@ if [ -z "${CUDA_LIBRARY_PATH:-}" ] && [ ! -d /usr/local/cuda ]; then
 fi
 collect build -p ferrolane-cust --examples
 
-cp -r tests/examples $kit/tests/
-cp conftest.py $kit/
+cp target/wheels/*.whl $kit/
+git ls-files -co --exclude-standard conftest.py docs python-bindings/tests 'tests/*.py' 'benches/*.py' |
+    xargs cp --parents -t $kit
 cp scripts/run_gpu_kit.sh $kit/run
 du -sh $kit

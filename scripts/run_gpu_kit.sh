@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: run [STAGE...]
 # Checks and times Ferrolane on this machine's GPU. A missing GPU is a failure. Nothing here
-# allocates managed memory. The `examples` stage needs NumPy, scikit-learn and pytest.
+# allocates managed memory. The `examples` and `python` stages need scikit-learn, pandas and pytest,
+# and `python` also CuPy, PyTorch, JAX and Numba.
 set -uo pipefail
 cd "$(dirname "$0")"
 export PATH=$PWD/bin:$PATH FERROLANE_EXAMPLES=$PWD/bin
@@ -36,6 +37,31 @@ stage_examples() {
     step cust_interop
 }
 
+# An environment of its own for the wheel, which still sees this machine's packages.
+make_environment() {
+    [ -n "${python:-}" ] && return
+    local environment site='import sysconfig; print(sysconfig.get_path("purelib"))'
+    environment=$(mktemp -d) && python3 -m venv --without-pip "$environment" || return
+    python=$environment/bin/python
+    python3 -c 'import sys; print(*sys.path[1:], sep="\n")' >"$("$python" -c "$site")/_machine.pth"
+    python3 -m zipfile -e ./*.whl "$("$python" -c "$site")"
+}
+
+stage_python() {
+    step make_environment
+    FERROLANE_DEVICE=gpu step "$python" -m pytest -q -p no:cacheprovider --gpu python-bindings/tests
+}
+
+stage_sklearn() {
+    step make_environment
+    FERROLANE_DEVICE=gpu step "$python" tests/sklearn_suite/run.py
+}
+
+stage_compare() {
+    step make_environment
+    step "$python" benches/compare.py
+}
+
 stage_speed() {
     step ferrolane-bench ceilings
     step linear_predict --device gpu
@@ -51,7 +77,7 @@ stage_memory() {
     step ferrolane-bench footprint
 }
 
-[ $# -gt 0 ] || set -- tests memcheck racecheck examples speed memory
+[ $# -gt 0 ] || set -- tests memcheck racecheck examples python sklearn speed compare memory
 for stage; do
     if declare -F "stage_$stage" >/dev/null; then "stage_$stage"; else failed+=("no stage $stage"); fi
 done

@@ -1,0 +1,29 @@
+"""All that is taken from scikit-learn's private interface, and the versions it is known in."""
+
+import re
+import warnings
+from importlib import import_module
+from typing import Any
+
+import sklearn
+
+NEWEST_KNOWN = (1, 10)
+
+
+def _private(module: str, name: str) -> Any:
+    """None if it is gone, and then whatever needs it is left to scikit-learn."""
+    try:
+        return getattr(import_module(module), name, None)
+    except ImportError:
+        return None
+
+
+check_sample_weight = _private("sklearn.utils.validation", "_check_sample_weight")
+wrap_method_output = _private("sklearn.utils._set_output", "_wrap_method_output")
+
+if tuple(map(int, re.findall(r"\d+", sklearn.__version__)[:2])) > NEWEST_KNOWN:
+    warnings.warn(
+        f"Ferrolane knows scikit-learn up to {NEWEST_KNOWN[0]}.{NEWEST_KNOWN[1]}, and this is "
+        f"{sklearn.__version__}. Methods whose private hooks have changed are not accelerated.",
+        stacklevel=1,
+    )

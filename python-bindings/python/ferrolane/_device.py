@@ -1,0 +1,90 @@
+"""Arrays on the GPU: importing them, and making results of the same kind."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ._config import context
+from ._ferrolane import DeviceArray
+
+_CUDA_DEVICE_TYPES = (2, 13)  # DLPack's numbers for plain and for managed memory
+_LEGACY_STREAM = 1
+
+
+def _is(X: object, module: str, name: str) -> bool:
+    return isinstance(X, getattr(sys.modules.get(module), name, ()))
+
+
+def _dlpack_card(X: Any) -> int | None:
+    try:
+        kind, ordinal = X.__dlpack_device__()
+    except (AttributeError, BufferError, TypeError, ValueError):
+        return None
+    return int(ordinal) if kind in _CUDA_DEVICE_TYPES else None
+
+
+def _is_numba(X: object) -> bool:
+    return getattr(type(X), "__cuda_ndarray__", False)
+
+
+def is_on_gpu(X: Any) -> bool:
+    if _is(X, "torch", "Tensor"):
+        return bool(X.is_cuda and X.layout == sys.modules["torch"].strided)
+    return _is_numba(X) or _dlpack_card(X) is not None or hasattr(X, "__cuda_array_interface__")
+
+
+def borrow(X: Any) -> DeviceArray:
+    """View X, behind the work that its library has queued on it."""
+    if _is(X, "torch", "Tensor"):
+        # PyTorch exports only from its current card, and neither gradients nor lazy signs.
+        with sys.modules["torch"].cuda.device(X.device):
+            return DeviceArray.from_dlpack(X.detach().resolve_neg(), X.device.index)
+    # A Numba array has a stream of its own, which only the older interface names.
+    card = None if _is_numba(X) else _dlpack_card(X)
+    if card is not None:
+        return DeviceArray.from_dlpack(X, card)
+    interface = X.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise ValueError("Masked device arrays are not supported.")
+    # A producer that names no stream may still have work on the default one.
+    stream = interface.get("stream") or _LEGACY_STREAM
+    layout = (
+        interface["data"][0],
+        interface["typestr"],
+        interface["shape"],
+        interface.get("strides"),
+    )
+    return DeviceArray.from_interface(X, *layout, stream, context.get())
+
+
+def empty_like(X: Any, view: DeviceArray, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """An array to write results to. Where it can be, it is made and owned by X's library."""
+    if _is(X, "torch", "Tensor"):
+        return X.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
+    if _is(X, "cupy", "ndarray"):
+        with X.device:
+            return sys.modules["cupy"].empty(shape, dtype)
+    if _is_numba(X):
+        return sys.modules["numba.cuda"].device_array(shape, dtype, stream=X.stream)
+    return view.empty_beside(shape, dtype.str)
+
+
+def adopt(X: Any, result: Any) -> Any:
+    """A finished result as the kind of array that X is, if its library can take it."""
+    if isinstance(result, DeviceArray) and hasattr(X, "__array_namespace__"):
+        return X.__array_namespace__().from_dlpack(result)
+    return result
+
+
+def to_host(array: Any) -> Any:
+    """A NumPy copy of an array that is on the GPU. Anything else comes back as it is."""
+    if not is_on_gpu(array):
+        return array
+    if _is(array, "torch", "Tensor"):
+        return array.detach().cpu().numpy()
+    if _is(array, "cupy", "ndarray"):
+        return array.get()
+    if isinstance(array, DeviceArray):
+        return np.frombuffer(array.tobytes(), array.typestr).reshape(array.shape)
+    return array.copy_to_host() if _is_numba(array) else np.asarray(array)

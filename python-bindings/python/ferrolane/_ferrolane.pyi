@@ -1,0 +1,107 @@
+from collections.abc import Sequence
+from typing import Any, Self, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+__all__ = [
+    "DeviceArray",
+    "DeviceBlock",
+    "GpuError",
+    "Model",
+    "NotFinite",
+    "PinnedBlock",
+    "Settings",
+    "__version__",
+    "configure_memory",
+    "defaults",
+    "describe",
+    "last_call",
+    "log_level",
+    "memory_snapshot",
+    "set_defaults",
+    "trim",
+]
+__version__: str
+
+class GpuError(RuntimeError): ...
+class NotFinite(ValueError): ...
+
+@final
+class Settings:
+    def __new__(cls, device: str | None, threads: int | None, outer: Settings | None) -> Self: ...
+
+@final
+class DeviceArray:
+    @staticmethod
+    def from_dlpack(array: object, ordinal: int) -> DeviceArray: ...
+    @staticmethod
+    def from_interface(
+        array: object,
+        ptr: int,
+        typestr: str,
+        shape: Sequence[int],
+        strides: Sequence[int] | None,
+        producer: int,
+        context: Settings | None,
+    ) -> DeviceArray: ...
+    def empty_beside(self, shape: Sequence[int], typestr: str) -> DeviceArray: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def typestr(self) -> str: ...
+    @property
+    def ordinal(self) -> int: ...
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __dlpack__(self, **_options: object) -> object: ...
+    def tobytes(self) -> bytes: ...
+
+@final
+class Model:
+    @staticmethod
+    def linear(
+        coef: NDArray[Any], intercept: NDArray[Any], sources: Sequence[NDArray[Any]]
+    ) -> Model: ...
+    @staticmethod
+    def kmeans(centers: NDArray[Any]) -> Model: ...
+    def matches(self, first: object, second: object) -> bool: ...
+    def fill(
+        self,
+        x: NDArray[Any] | tuple[NDArray[Any], ...] | DeviceArray,
+        out: NDArray[Any] | DeviceArray,
+        transform: bool,
+        double: bool,
+        context: Settings | None,
+        assume_finite: bool,
+    ) -> None: ...
+    def score(
+        self,
+        x: NDArray[Any] | tuple[NDArray[Any], ...] | DeviceArray,
+        weights: NDArray[np.float64] | None,
+        double: bool,
+        context: Settings | None,
+        assume_finite: bool,
+    ) -> float: ...
+
+@final
+class PinnedBlock:
+    def __new__(cls, bytes: int, context: Settings | None) -> Self: ...
+    @property
+    def ptr(self) -> int: ...
+
+@final
+class DeviceBlock:
+    def __new__(cls, bytes: int, ordinal: int, stream: int, stream_owner: object) -> Self: ...
+    @property
+    def ptr(self) -> int: ...
+
+def set_defaults(settings: Settings) -> None: ...
+def defaults(context: Settings | None) -> tuple[str, int]: ...
+def describe(context: Settings | None) -> dict[str, str]: ...
+def log_level() -> int | None: ...
+def last_call() -> tuple[str, str] | None: ...
+def memory_snapshot(context: Settings | None) -> str | None: ...
+def configure_memory(preset: str | None, changes: Sequence[tuple[str, str]]) -> None: ...
+def trim() -> None: ...

@@ -1,0 +1,32 @@
+"""What Ferrolane finds on this machine."""
+
+from dataclasses import asdict, dataclass
+
+from . import _ferrolane
+from ._config import context, get_config
+from ._install import enabled
+
+
+@dataclass(frozen=True, kw_only=True)
+class Info:
+    """The machine and the settings. `card` and `driver` are None if `why_no_gpu` is not."""
+
+    version: str
+    enabled: bool
+    device: str
+    threads: int
+    simd: str
+    allocator: str
+    card: str | None = None
+    driver: str | None = None
+    why_no_gpu: str | None = None
+
+    def __str__(self) -> str:
+        facts = {name: value for name, value in asdict(self).items() if value is not None}
+        return "\n".join(f"{name.replace('_', ' '):<12}{value}" for name, value in facts.items())
+
+
+def info() -> Info:
+    """Describe the machine and the settings. This starts CUDA, unless the device is "cpu"."""
+    machine = _ferrolane.describe(context.get())
+    return Info(version=_ferrolane.__version__, enabled=enabled(), **get_config(), **machine)

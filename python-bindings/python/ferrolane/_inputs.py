@@ -1,0 +1,126 @@
+"""Checking X as scikit-learn would, and running a native model over it without a whole copy."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn import get_config
+from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils.validation import validate_data
+
+from . import _device, _frames
+from ._config import context
+from ._ferrolane import DeviceArray, NotFinite
+from ._frames import REAL, Columns
+from ._handover import HandOver, Reason
+from ._models import Fitted
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+FITS_FLOAT32 = frozenset("?bBhHef")
+"""NumPy's letters for the types that it keeps in float32 beside a float32."""
+
+
+class Rows(NamedTuple):
+    """X, checked, in runs of rows that the native module reads."""
+
+    pieces: Iterable[NDArray[Any] | Columns | DeviceArray]
+    length: int
+    dtype: np.dtype[Any]
+    on_gpu: Any = None
+    """X itself, if it is a device array."""
+
+
+def height(piece: NDArray[Any] | Columns | DeviceArray) -> int:
+    return int((piece[0] if isinstance(piece, tuple) else piece).shape[0])
+
+
+def read(estimator: Any, X: Any, features: int, dtype: object) -> Rows:
+    """Raises and warns as scikit-learn does. What must be converted is converted to `dtype`."""
+    if (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and X.shape[1] == features == getattr(estimator, "n_features_in_", features)
+        and len(X)
+        and X.dtype.char in REAL
+        and not hasattr(estimator, "feature_names_in_")
+    ):
+        return Rows((X,), len(X), X.dtype)
+    if sparse.issparse(X):
+        raise HandOver(Reason.SPARSE)
+    rows, width = _in_place(estimator, X) or _converted(estimator, X, dtype)
+    if width != features:
+        raise HandOver(Reason.MODEL)
+    return rows
+
+
+def _in_place(estimator: Any, X: Any) -> tuple[Rows, int] | None:
+    if isinstance(X, np.ndarray):
+        if X.ndim != 2 or not X.size or X.dtype.char not in REAL or isinstance(X, np.matrix):
+            return None
+        rows = Rows((np.asarray(X),), len(X), X.dtype)
+    elif frame := _frames.pieces(X):
+        if not len(X):
+            return None
+        rows = Rows(frame[0], len(X), frame[1])
+    elif _device.is_on_gpu(X):
+        view = _device.borrow(X)
+        # scikit-learn checks a stand-in of the same shape, which takes no memory.
+        original, X = X, np.broadcast_to(np.float32(0), view.shape)
+        if X.ndim != 2 or not X.size:
+            check_array(X, estimator=estimator, input_name="X")
+        rows = Rows((view,), len(X), np.dtype(view.typestr), original)
+    else:
+        return None
+    validate_data(estimator, X, reset=False, skip_check_array=True)
+    return rows, X.shape[1]
+
+
+def _converted(estimator: Any, X: Any, dtype: object) -> tuple[Rows, int]:
+    is_foreign = hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray)
+    if is_foreign and get_config()["array_api_dispatch"]:
+        raise HandOver(Reason.ARRAY_API)
+    X = validate_data(estimator, X, reset=False, accept_sparse=True, dtype=dtype)
+    if sparse.issparse(X):
+        raise HandOver(Reason.SPARSE)
+    if X.dtype.char not in REAL:
+        raise HandOver(Reason.DTYPE)
+    return Rows((X,), len(X), X.dtype), X.shape[1]
+
+
+def tolerate(error: NotFinite, estimator: Any, dtype: np.dtype[Any]) -> None:
+    """Raise scikit-learn's own error, unless `assume_finite` is set."""
+    example = np.array([np.nan if error.args[0] else np.inf], dtype if dtype.kind == "f" else float)
+    try:
+        assert_all_finite(example, estimator_name=type(estimator).__name__, input_name="X")
+    except ValueError as theirs:
+        raise theirs from None
+
+
+def fill(
+    estimator: Any,
+    fitted: Fitted,
+    rows: Rows,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    double: bool,
+    transform: bool = False,
+) -> Any:
+    """The model's results, of `shape` for each row, on the side that the input is on."""
+    X, first, run = rows.on_gpu, 0, fitted.native.fill
+    out = np.empty((rows.length, *shape), dtype) if X is None else None
+    for piece in rows.pieces:
+        part: Any = out
+        if isinstance(piece, DeviceArray):
+            out = _device.empty_like(X, piece, (rows.length, *shape), dtype)
+            part = out if isinstance(out, DeviceArray) else _device.borrow(out)
+        elif isinstance(piece, tuple):
+            part = part[first : (first := first + height(piece))]
+        try:
+            run(piece, part, transform, double, context.get(), False)
+        except NotFinite as error:
+            tolerate(error, estimator, rows.dtype)
+            run(piece, part, transform, double, context.get(), True)
+    return out if X is None else _device.adopt(X, out)

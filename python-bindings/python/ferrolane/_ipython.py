@@ -1,0 +1,28 @@
+"""`%load_ext ferrolane`, and the `%%ferrolane.profile` cell magic."""
+
+import os
+from typing import Any
+
+from ._install import install_here_and_in_children, uninstall
+from ._profile import profile
+
+
+def load_ipython_extension(shell: Any) -> None:
+    def profile_cell(line: str, cell: str) -> None:
+        """Run the cell, and print where each accelerated call ran."""
+        with profile() as calls:
+            outcome = shell.run_cell(cell)
+        print(calls)
+        if not outcome.success:
+            from IPython.core.error import UsageError
+
+            # The traceback has been shown. This only keeps later cells from running.
+            raise UsageError("the profiled cell failed")
+
+    install_here_and_in_children()
+    shell.register_magic_function(profile_cell, "cell", "ferrolane.profile")
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    os.environ.pop("FERROLANE_ENABLED", None)
+    uninstall()

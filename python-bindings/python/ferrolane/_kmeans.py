@@ -1,0 +1,64 @@
+"""Predict, transform and score for KMeans."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from . import _compat
+from ._config import context
+from ._device import to_host
+from ._ferrolane import Model, NotFinite
+from ._handover import HandOver, Reason
+from ._inputs import FITS_FLOAT32, FLOAT32, FLOAT64, Rows, fill, height, read, tolerate
+from ._models import Fitted, cached, require_floats
+
+_LABEL = np.dtype(np.int32)
+_FLOATS = [np.float64, np.float32]
+
+
+def _build(centers: Any, _: None) -> Fitted:
+    require_floats(centers, (2,))
+    try:
+        native = Model.kmeans(centers)
+    except ValueError:
+        raise HandOver(Reason.MODEL) from None
+    return Fitted(native, centers.shape[1], centers.dtype.char == "d", centers.shape[:1])
+
+
+def _prepare(self: Any, X: Any) -> tuple[Fitted, Rows, bool]:
+    fitted = cached(self, getattr(self, "cluster_centers_", None), None, _build)
+    rows = read(self, X, fitted.features, _FLOATS)
+    return fitted, rows, fitted.double or rows.dtype.char not in FITS_FLOAT32
+
+
+def predict(self: Any, X: Any) -> Any:
+    fitted, rows, double = _prepare(self, X)
+    return fill(self, fitted, rows, (), _LABEL, double)
+
+
+def transform(self: Any, X: Any) -> Any:
+    fitted, rows, double = _prepare(self, X)
+    # scikit-learn converts every other type to float64.
+    double = double or rows.dtype.char != "f"
+    return fill(self, fitted, rows, fitted.shape, FLOAT64 if double else FLOAT32, double, True)
+
+
+def score(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    if sample_weight is not None and _compat.check_sample_weight is None:
+        raise HandOver(Reason.HOOK)
+    fitted, rows, double = _prepare(self, X)
+    if sample_weight is not None:
+        no_columns = np.empty((rows.length, 0))
+        checked = _compat.check_sample_weight(to_host(sample_weight), no_columns, dtype=np.float64)
+        sample_weight = np.require(checked, np.float64, ["C", "A"])
+    scores, first = [], 0
+    for piece in rows.pieces:
+        run = slice(first, first := first + height(piece))
+        weights = None if sample_weight is None else sample_weight[run]
+        try:
+            scores.append(fitted.native.score(piece, weights, double, context.get(), False))
+        except NotFinite as error:
+            tolerate(error, self, rows.dtype)
+            scores.append(fitted.native.score(piece, weights, double, context.get(), True))
+    return math.fsum(scores)

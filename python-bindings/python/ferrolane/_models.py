@@ -1,0 +1,56 @@
+"""Native copies of fitted attributes, kept outside the estimator and checked on each call."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._ferrolane import Model
+from ._handover import HandOver, Reason
+
+
+class Fitted(NamedTuple):
+    native: Model
+    features: int
+    double: bool
+    shape: tuple[int, ...]
+    """The shape of one row's predictions or distances."""
+
+
+class _Entry(NamedTuple):
+    fitted: Fitted
+    scalar: object
+    """The second attribute, if it is a number. The native model compares arrays itself."""
+    keep_watching: object
+
+
+_entries: dict[int, _Entry] = {}
+
+
+def cached(
+    estimator: object, first: object, second: object, build: Callable[[Any, Any], Fitted]
+) -> Fitted:
+    """`build(first, second)`, unless these attributes are as they were at the last call."""
+    key = id(estimator)
+    scalar = np.ndarray if isinstance(second, np.ndarray) and second.ndim else second
+    entry = _entries.get(key)
+    if entry and entry.scalar is scalar and entry.fitted.native.matches(first, second):
+        return entry.fitted
+    fitted = build(first, second)
+    # An array with no dimensions can change and is not compared, so it is not cached.
+    if not isinstance(scalar, np.ndarray):
+        forget = _entries.pop
+        _entries[key] = _Entry(fitted, scalar, weakref.ref(estimator, lambda _: forget(key, None)))
+    return fitted
+
+
+def require_floats(attribute: object, dimensions: tuple[int, ...]) -> None:
+    if not (
+        type(attribute) in (np.ndarray, np.memmap)
+        and isinstance(attribute, np.ndarray)
+        and attribute.dtype.char in "fd"
+        and attribute.ndim in dimensions
+        and attribute.size
+    ):
+        raise HandOver(Reason.MODEL)

@@ -1,0 +1,113 @@
+"""Ferrolane's GPU allocator: its counts, its settings, and ways for other libraries to use it."""
+
+import ctypes
+import json
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _ferrolane
+from ._config import context, get_config
+from ._profile import logger
+
+__all__ = [
+    "configure",
+    "cupy_allocator",
+    "pinned_empty",
+    "snapshot",
+    "statistics",
+    "torch_allocator",
+    "trim",
+]
+
+_COUNTS = (
+    "current",
+    "peak",
+    "reserved",
+    "cached",
+    "allocations",
+    "frees",
+    "hits",
+    "driver_allocations",
+    "driver_frees",
+)
+
+
+def snapshot() -> dict[str, Any] | None:
+    """The allocator's settings and counts as plain data, or None if the GPU is not started."""
+    text = _ferrolane.memory_snapshot(context.get())
+    return None if text is None else dict(json.loads(text))
+
+
+def statistics() -> dict[str, int]:
+    """Device memory in bytes, and counts of requests. All are 0 if the GPU is not started."""
+    state = snapshot()
+    return {name: state["device"][name] if state else 0 for name in _COUNTS}
+
+
+def trim() -> None:
+    """Give back all unused device and pinned memory now."""
+    _ferrolane.trim()
+
+
+def configure(allocator: str | None = None, **settings: str | float | None) -> None:
+    """Change the preset, or any setting of FERROLANE_MEMORY, such as `max_pool="2GiB"`.
+
+    Later requests go to a new allocator. Blocks that are live stay valid.
+    """
+    changes = [(name, str(value)) for name, value in settings.items()]
+    _ferrolane.configure_memory(allocator, changes)
+
+
+class _Pinned:
+    def __init__(self, size: int) -> None:
+        self.block = _ferrolane.PinnedBlock(size, context.get())
+        data = (self.block.ptr, False)
+        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": data}
+
+
+def pinned_empty(
+    shape: int | Sequence[int], dtype: DTypeLike = np.float64, order: Literal["C", "F"] = "C"
+) -> NDArray[Any]:
+    """Like `numpy.empty`, in memory that the GPU reads without staging. This starts CUDA.
+
+    With no GPU it is an ordinary array, unless the device setting names a GPU.
+    """
+    # NumPy checks the shape, on an array that takes no memory.
+    model = np.broadcast_to(np.empty((), dtype), shape)
+    if model.dtype.hasobject:
+        raise TypeError("Pinned memory cannot hold Python objects.")
+    device = get_config()["device"]
+    if model.nbytes and device != "cpu":
+        try:
+            memory = np.asarray(_Pinned(model.nbytes))
+            return np.ndarray(model.shape, model.dtype, memory, order=order)
+        except _ferrolane.GpuError as error:
+            if device != "auto":
+                raise
+            logger.info("pinned_empty gives ordinary memory: %s", error)
+    return np.empty(model.shape, model.dtype, order)
+
+
+def cupy_allocator(size: int) -> Any:
+    """For `cupy.cuda.set_allocator(ferrolane.memory.cupy_allocator)`."""
+    from cupy import cuda
+
+    ordinal, stream = cuda.runtime.getDevice(), cuda.get_current_stream()
+    block = _ferrolane.DeviceBlock(size, ordinal, stream.ptr, stream)
+    return cuda.MemoryPointer(cuda.UnownedMemory(block.ptr, size, block, ordinal), 0)
+
+
+def torch_allocator() -> Any:
+    """For `torch.cuda.memory.change_current_allocator(...)`, before PyTorch first allocates."""
+    import torch
+
+    path = _ferrolane.__file__
+    allocator = torch.cuda.memory.CUDAPluggableAllocator(
+        path, "ferrolane_torch_allocate", "ferrolane_torch_free"
+    )
+    record_stream = ctypes.CDLL(path).ferrolane_torch_record_stream
+    allocator.allocator().set_record_stream_fn(ctypes.cast(record_stream, ctypes.c_void_p).value)
+    return allocator

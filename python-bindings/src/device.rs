@@ -1,0 +1,263 @@
+//! Arrays on the GPU: other libraries' on the way in, and ours on the way out.
+//!
+//! Each thread works on a stream of its own. Importing an array orders that stream after the
+//! array's producer, and a call waits for the stream before it returns, so results are ready on any.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use ferrolane::alloc::{self, DeviceBuffer, DevicePtr, Stream, StreamHandle};
+use ferrolane::{Device, DeviceView};
+use ferrolane_driver::release;
+use ferrolane_kernels::DType;
+use ferrolane_kernels::gpu::DeviceMatrix;
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyDict, PyTuple};
+
+use crate::dlpack;
+use crate::errors::{OrRaise, invalid};
+use crate::logging::detached;
+use crate::settings::{self, Settings};
+
+/// An array in GPU memory. It offers DLPack and `__cuda_array_interface__`.
+#[pyclass(frozen, module = "ferrolane._ferrolane")]
+pub struct DeviceArray {
+    layout: Layout,
+    stream: Stream,
+    owner: Owner,
+}
+
+/// Where an array's elements are. Strides are in elements.
+#[derive(Clone)]
+pub struct Layout {
+    pub ptr: DevicePtr,
+    pub dtype: DType,
+    pub shape: Vec<i64>,
+    pub strides: Vec<i64>,
+}
+
+enum Owner {
+    Theirs(#[allow(dead_code)] Py<PyAny>),
+    Ours(Arc<Lent>),
+}
+
+/// Memory that other libraries may have used on streams that we never heard of.
+pub struct Lent(DeviceBuffer<u8>);
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        release("a result on the GPU", || self.0.stream().device().synchronize());
+    }
+}
+
+impl Layout {
+    /// Missing strides mean row-major order.
+    pub fn new(
+        ptr: DevicePtr,
+        dtype: DType,
+        shape: Vec<i64>,
+        strides: Option<Vec<i64>>,
+    ) -> PyResult<Self> {
+        let row_major = || {
+            (1..=shape.len())
+                .map(|axis| shape[axis..].iter().fold(1, |len: i64, &n| len.saturating_mul(n)))
+                .collect()
+        };
+        let strides = strides.unwrap_or_else(row_major);
+        if strides.len() != shape.len() || shape.iter().any(|&len| len < 0) {
+            return Err(invalid(format!(
+                "the device array's shape {shape:?} and strides {strides:?} make no sense"
+            )));
+        }
+        Ok(Self { ptr, dtype, shape, strides })
+    }
+
+    fn bytes(&self) -> usize {
+        self.shape.iter().fold(self.dtype.size(), |bytes, &len| bytes.saturating_mul(len as usize))
+    }
+}
+
+fn parse_typestr(typestr: &str) -> PyResult<DType> {
+    let dtype = match typestr.as_bytes() {
+        [b'<' | b'|' | b'=', kind, size @ b'1'..=b'8'] => {
+            DType::from_numpy(*kind, usize::from(size - b'0'))
+        }
+        _ => None,
+    };
+    dtype.ok_or_else(|| {
+        invalid(format!(
+            "the device array holds {typestr}, but real numbers of up to 64 bits are needed"
+        ))
+    })
+}
+
+/// This thread's stream on a card, which is started if need be.
+fn own_stream(py: Python<'_>, ordinal: u32) -> PyResult<Stream> {
+    thread_local!(static STREAMS: RefCell<Vec<Stream>> = const { RefCell::new(Vec::new()) });
+    let known = STREAMS.with_borrow(|streams| {
+        streams.iter().find(|stream| stream.device().info().ordinal == ordinal).cloned()
+    });
+    known.map_or_else(
+        || {
+            let card = detached(py, || alloc::Device::open(ordinal))?.or_raise()?;
+            Stream::new(&card)
+                .inspect(|stream| STREAMS.with_borrow_mut(|streams| streams.push(stream.clone())))
+                .or_raise()
+        },
+        Ok,
+    )
+}
+
+#[pymethods]
+impl DeviceArray {
+    /// Imports through `__dlpack__`, from the card `ordinal`.
+    #[staticmethod]
+    fn from_dlpack(array: &Bound<'_, PyAny>, ordinal: u32) -> PyResult<Self> {
+        let stream = own_stream(array.py(), ordinal)?;
+        let (layout, capsule) = dlpack::import(array, stream.handle())?;
+        Ok(Self { layout, stream, owner: Owner::Theirs(capsule.into_any().unbind()) })
+    }
+
+    /// Imports the fields of a `__cuda_array_interface__`, whose strides are in bytes.
+    #[staticmethod]
+    fn from_interface(
+        array: Bound<'_, PyAny>,
+        ptr: DevicePtr,
+        typestr: &str,
+        shape: Vec<i64>,
+        strides: Option<Vec<i64>>,
+        producer: usize,
+        context: Option<&Settings>,
+    ) -> PyResult<Self> {
+        let (py, dtype) = (array.py(), parse_typestr(typestr)?);
+        let size = dtype.size() as i64;
+        if strides.iter().flatten().any(|stride| stride % size != 0) {
+            return Err(invalid(
+                "the device array's strides are not multiples of its element size",
+            ));
+        }
+        let layout = Layout::new(
+            ptr,
+            dtype,
+            shape,
+            strides.map(|strides| strides.iter().map(|stride| stride / size).collect()),
+        )?;
+        // The interface does not name the card, so ask the one that the settings do.
+        let runtime = settings::runtime(context).or_raise()?;
+        let usual = detached(py, || runtime.start_gpu())?.or_raise()?.device().clone();
+        let stream = own_stream(
+            py,
+            usual.pointer_info(ptr).or_raise()?.device.unwrap_or(usual.info().ordinal),
+        )?;
+        // SAFETY: the interface promises that its stream lives as long as the array.
+        let producer =
+            unsafe { Stream::borrow(stream.device(), StreamHandle(producer)) }.or_raise()?;
+        stream.follow(&producer).or_raise()?;
+        Ok(Self { layout, stream, owner: Owner::Theirs(array.unbind()) })
+    }
+
+    /// A new row-major array from our allocator, on this one's card.
+    fn empty_beside(&self, py: Python<'_>, shape: Vec<i64>, typestr: &str) -> PyResult<Self> {
+        let mut layout = Layout::new(0, parse_typestr(typestr)?, shape, None)?;
+        let (runtime, stream) =
+            (settings::base().or_raise()?.with_device(Device::Gpu(self.ordinal())), &self.stream);
+        let buffer = detached(py, || {
+            Ok::<_, ferrolane::Error>(runtime.start_gpu()?.buffer(layout.bytes(), stream)?)
+        })?
+        .or_raise()?;
+        layout.ptr = buffer.ptr();
+        Ok(Self { layout, stream: stream.clone(), owner: Owner::Ours(Arc::new(Lent(buffer))) })
+    }
+
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, &self.layout.shape)
+    }
+
+    /// NumPy's name for the element type. bfloat16 goes by float32, which it promotes like.
+    #[getter]
+    fn typestr(&self) -> String {
+        let dtype = if self.layout.dtype == DType::Bf16 { DType::F32 } else { self.layout.dtype };
+        format!("<{}{}", char::from(dtype.numpy_kind()), dtype.size())
+    }
+
+    #[getter]
+    fn ordinal(&self) -> u32 {
+        self.stream.device().info().ordinal
+    }
+
+    #[getter(__cuda_array_interface__)]
+    fn interface<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.lent()?;
+        let interface = PyDict::new(py);
+        interface.set_item("version", 3)?;
+        interface.set_item("shape", self.shape(py)?)?;
+        interface.set_item("typestr", self.typestr())?;
+        interface.set_item("data", (self.layout.ptr, false))?;
+        Ok(interface)
+    }
+
+    fn __dlpack_device__(&self) -> (u32, u32) {
+        (dlpack::CUDA.0, self.ordinal())
+    }
+
+    /// The contents are complete, so the consumer's stream need not wait.
+    #[pyo3(signature = (**_options))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        _options: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        dlpack::export(py, self.layout.clone(), self.ordinal(), self.lent()?.clone())
+    }
+
+    /// The bytes of an array of ours.
+    fn tobytes(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
+        let lent = self.lent()?;
+        detached(py, || lent.0.to_vec())?.or_raise()
+    }
+}
+
+impl DeviceArray {
+    fn lent(&self) -> PyResult<&Arc<Lent>> {
+        match &self.owner {
+            Owner::Ours(lent) => Ok(lent),
+            Owner::Theirs(_) => Err(invalid("an imported array cannot be exported again")),
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.layout.shape.first().map_or(0, |&rows| rows as usize)
+    }
+
+    pub fn view(&self) -> PyResult<DeviceView<'_, u8>> {
+        let Layout { ptr, dtype, shape, strides } = &self.layout;
+        let (&[rows, cols], &[row_stride, col_stride]) = (&shape[..], &strides[..]) else {
+            return Err(invalid("a matrix is needed"));
+        };
+        let matrix = DeviceMatrix {
+            ptr: *ptr,
+            dtype: *dtype,
+            rows: rows as usize,
+            cols: cols as usize,
+            row_stride: row_stride as isize,
+            col_stride: col_stride as isize,
+        };
+        // SAFETY: `owner` keeps the memory, and the import ordered `stream` after its producer.
+        Ok(unsafe { DeviceView::untyped(matrix, &self.stream) })
+    }
+
+    /// The address, if this is a gapless row-major array of `bytes` on the stream of `input`.
+    pub fn as_output(&self, bytes: usize, input: &Self) -> PyResult<DevicePtr> {
+        let Layout { ptr, dtype, shape, strides } = &self.layout;
+        let gapless = Layout::new(*ptr, *dtype, shape.clone(), None)?.strides;
+        let is_row_major =
+            (0..shape.len()).all(|axis| shape[axis] == 1 || strides[axis] == gapless[axis]);
+        if !is_row_major || self.layout.bytes() != bytes || self.stream.id() != input.stream.id() {
+            return Err(invalid(format!(
+                "the output must be a C-ordered array of {bytes} bytes on the input's GPU"
+            )));
+        }
+        Ok(*ptr)
+    }
+}

@@ -1,0 +1,43 @@
+//! The native half of the Python package. Policy lives in Python; this checks memory and calls Rust.
+
+// Memory that Python and other libraries own is viewed here.
+#![allow(unsafe_code)]
+
+mod device;
+mod dlpack;
+#[deny(unsafe_code)]
+mod errors;
+mod hooks;
+mod host;
+#[deny(unsafe_code)]
+mod logging;
+#[deny(unsafe_code)]
+mod memory;
+mod model;
+mod settings;
+
+use pyo3::prelude::*;
+
+#[pymodule(gil_used = true)]
+mod _ferrolane {
+    #[pymodule_export]
+    use crate::device::DeviceArray;
+    #[pymodule_export]
+    use crate::errors::{GpuError, NotFinite};
+    #[pymodule_export]
+    use crate::memory::{DeviceBlock, PinnedBlock, configure_memory, memory_snapshot, trim};
+    #[pymodule_export]
+    use crate::model::{Model, last_call};
+    #[pymodule_export]
+    use crate::settings::{Settings, defaults, describe, log_level, set_defaults};
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::logging::start();
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! A fitted model's parameters in Rust, and calls on them.
+
+use ferrolane::internal::{self, Destination, Sink, on_device, on_host};
+use ferrolane::ndarray::ArrayView1;
+use ferrolane::{Result, Runtime};
+use ferrolane_kernels::kmeans::{Centres, Query};
+use ferrolane_kernels::linear::Linear;
+use ferrolane_kernels::{Precision, RowOp};
+use numpy::PyReadonlyArray1;
+use pyo3::prelude::*;
+
+use crate::device::DeviceArray;
+use crate::errors::{OrRaise, invalid};
+use crate::host::{self, Array, Fingerprint};
+use crate::logging::{detached, flush};
+use crate::settings::{self, Settings};
+
+/// Python names and records each call itself.
+const METHOD: &str = "the call";
+
+/// Below this many multiply-adds a call takes microseconds, and winning the GIL back from a busy
+/// thread could take milliseconds.
+const WORTH_RELEASING_THE_GIL: usize = 50_000;
+
+/// An immutable copy of `coef_` and `intercept_`, or of `cluster_centers_`.
+#[pyclass(frozen, module = "ferrolane._ferrolane")]
+pub struct Model {
+    kind: Kind,
+    sources: Vec<Fingerprint>,
+}
+
+enum Kind {
+    Linear(Linear),
+    Centres(Centres),
+}
+
+#[pymethods]
+impl Model {
+    /// `coef` is targets by features. `sources` are the arrays that [`Self::matches`] compares.
+    #[staticmethod]
+    fn linear(coef: Array<'_>, intercept: Array<'_>, sources: Vec<Array<'_>>) -> PyResult<Self> {
+        Self::new(
+            Kind::Linear(
+                internal::linear(&host::matrix(&coef)?, &host::matrix(&intercept)?).or_raise()?,
+            ),
+            &sources,
+        )
+    }
+
+    #[staticmethod]
+    fn kmeans(centers: Array<'_>) -> PyResult<Self> {
+        Self::new(
+            Kind::Centres(internal::centres(&host::matrix(&centers)?).or_raise()?),
+            &[centers],
+        )
+    }
+
+    /// Whether the arrays that it was made from would give the same model now.
+    fn matches(&self, first: &Bound<'_, PyAny>, second: &Bound<'_, PyAny>) -> bool {
+        self.sources
+            .iter()
+            .zip([first, second])
+            .all(|(source, now)| now.cast().is_ok_and(|now| source.matches(now)))
+    }
+
+    /// Writes predictions, labels or, with `transform`, distances to `out`, which is on the side
+    /// that `x` is on.
+    fn fill(
+        &self,
+        x: &Bound<'_, PyAny>,
+        out: &Bound<'_, PyAny>,
+        transform: bool,
+        double: bool,
+        context: Option<&Settings>,
+        assume_finite: bool,
+    ) -> PyResult<()> {
+        let (py, runtime) = (x.py(), runtime(context, assume_finite)?);
+        self.with_op(if transform { Query::Distances } else { Query::Label }, double, |op| {
+            if let Ok(x) = x.cast::<DeviceArray>() {
+                let (x, out) = (x.get(), out.cast::<DeviceArray>()?.get());
+                let (view, target) =
+                    (x.view()?, out.as_output(x.rows().saturating_mul(op.output_bytes()), x)?);
+                // SAFETY: `as_output` checked the array, and importing it ordered it before our stream.
+                let target = unsafe { Destination::device(target) };
+                return detached(py, || on_device(&runtime, METHOD, op, &view, target))?.or_raise();
+            }
+            let mut blocks = Vec::new();
+            let x = host::input(x, &mut blocks)?;
+            let out = host::output(out.cast()?, x.rows().saturating_mul(op.output_bytes()))?;
+            let call = || on_host(&runtime, METHOD, op, &x, Sink::Array(out));
+            if runtime.never_blocks()
+                && x.rows().saturating_mul(op.multiply_adds()) < WORTH_RELEASING_THE_GIL
+            {
+                return call().or_raise().and_then(|()| flush(py));
+            }
+            detached(py, call)?.or_raise()
+        })
+    }
+
+    /// Minus the weighted sum of squared distances to the nearest centres.
+    fn score(
+        &self,
+        x: &Bound<'_, PyAny>,
+        weights: Option<PyReadonlyArray1<'_, f64>>,
+        double: bool,
+        context: Option<&Settings>,
+        assume_finite: bool,
+    ) -> PyResult<f64> {
+        let (py, runtime) = (x.py(), runtime(context, assume_finite)?);
+        let weights =
+            weights.as_ref().map(|weights| weights.as_slice().map(ArrayView1::from)).transpose()?;
+        self.with_op(Query::SquaredDistance, double, |op| {
+            let score = |rows, run: &(dyn Fn(Sink<'_>) -> Result<()> + Sync)| {
+                detached(py, || internal::score(rows, weights, run))?.or_raise()
+            };
+            if let Ok(x) = x.cast::<DeviceArray>() {
+                let view = x.get().view()?;
+                return score(x.get().rows(), &|sink| {
+                    on_device(&runtime, METHOD, op, &view, Destination::host(sink))
+                });
+            }
+            let mut blocks = Vec::new();
+            let x = host::input(x, &mut blocks)?;
+            score(x.rows(), &|sink| on_host(&runtime, METHOD, op, &x, sink))
+        })
+    }
+}
+
+impl Model {
+    fn new(kind: Kind, sources: &[Array<'_>]) -> PyResult<Self> {
+        Ok(Self { kind, sources: sources.iter().map(Fingerprint::of).collect::<PyResult<_>>()? })
+    }
+
+    fn with_op<T>(
+        &self,
+        query: Query,
+        double: bool,
+        then: impl FnOnce(&dyn RowOp) -> PyResult<T>,
+    ) -> PyResult<T> {
+        let precision = if double { Precision::Double } else { Precision::Single };
+        match &self.kind {
+            Kind::Centres(centres) => then(&*centres.op(query, precision).or_raise()?),
+            Kind::Linear(model) if query == Query::Label => {
+                then(model.predict(precision).or_raise()?)
+            }
+            Kind::Linear(_) => Err(invalid("a linear model only predicts")),
+        }
+    }
+}
+
+fn runtime(context: Option<&Settings>, assume_finite: bool) -> PyResult<Runtime> {
+    let runtime = settings::runtime(context).or_raise()?;
+    Ok(if assume_finite { runtime.assuming_finite() } else { runtime })
+}
+
+/// The route and the reason of this thread's last call.
+#[pyfunction]
+pub fn last_call() -> Option<(&'static str, String)> {
+    ferrolane::last_call().map(|call| (call.route.name(), call.reason.to_string()))
+}

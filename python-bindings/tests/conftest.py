@@ -1,0 +1,41 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import ferrolane
+
+
+@pytest.fixture
+def installed():
+    ferrolane.install()
+    yield
+    ferrolane.uninstall()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a new interpreter in an empty folder, with none of our variables but those given."""
+
+    def run(*arguments, stdin="", **variables):
+        env = {name: value for name, value in os.environ.items() if "FERROLANE" not in name}
+        env.pop("OMP_NUM_THREADS", None)
+        return subprocess.run(
+            [sys.executable, *arguments],
+            input=stdin,
+            capture_output=True,
+            text=True,
+            cwd=tmp_path,
+            env=env | variables,
+            timeout=120,
+            check=False,
+        )
+
+    return run

@@ -1,0 +1,260 @@
+"""Device arrays, pinned arrays and the allocator hooks."""
+
+import gc
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from models import kmeans, linear, squared_distances
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import r2_score
+
+import ferrolane
+from ferrolane._device import to_host
+
+pytestmark = pytest.mark.gpu
+
+
+def with_cupy(X):
+    import cupy
+
+    return cupy.asarray(X)
+
+
+def with_torch(X):
+    import torch
+
+    return torch.as_tensor(X, device="cuda")
+
+
+def with_jax(X):
+    import jax
+
+    return jax.device_put(X, jax.devices("gpu")[0])
+
+
+def with_numba(X):
+    from numba import cuda
+
+    return cuda.to_device(X)
+
+
+class OnlyTheInterface:
+    def __init__(self, array, **changes):
+        self.array = array
+        self.__cuda_array_interface__ = array.__cuda_array_interface__ | changes
+
+
+LIBRARIES = [with_cupy, with_torch, with_jax, with_numba]
+
+
+@pytest.fixture(autouse=True)
+def jax_takes_only_what_it_needs(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.mark.parametrize("upload", LIBRARIES)
+@pytest.mark.parametrize("dtype", ["f4", "f2", "i2"])
+def test_results_come_back_as_the_same_kind_of_array(upload, dtype, rng):
+    X, vectors = rng.normal(0, 9, (5000, 20)).astype(dtype), rng.normal(0, 9, (7, 20)).astype("f4")
+    given, squared, y = upload(X), squared_distances(X, vectors), rng.random(5000).astype("f4")
+    with ferrolane.profile() as profile:
+        results = [
+            kmeans(vectors).predict(given),
+            kmeans(vectors).transform(given),
+            linear(vectors).predict(given),
+        ]
+        score = kmeans(vectors).score(given, sample_weight=upload(y))
+        r2 = linear(vectors[0]).score(given, upload(y))
+    assert {(call.route, call.reason) for call in profile.calls} == {
+        ("gpu", "the input is on the GPU")
+    }
+    assert {type(result) for result in results} == {type(given)}
+    assert_array_equal(to_host(results[0]), squared.argmin(axis=1))
+    assert_allclose(to_host(results[1]), np.sqrt(squared), rtol=1e-5)
+    assert_allclose(to_host(results[2]), X.astype(float) @ vectors.T, atol=1e-3)
+    assert score == pytest.approx(-squared.min(axis=1) @ y, 1e-12)
+    assert r2 == pytest.approx(r2_score(y, X.astype(float) @ vectors[0]), 1e-4)
+
+
+def test_strides_types_and_other_producers(rng):
+    import torch
+
+    X, coef = rng.integers(-9, 9, (300, 8)).astype("f4"), rng.integers(-9, 9, 4).astype("f8")
+    on_cupy, on_torch = with_cupy(X), with_torch(X)
+    cases = [
+        (on_cupy[::-1, ::2], X[::-1, ::2]),
+        (OnlyTheInterface(on_cupy[::-3, 4:]), X[::-3, 4:]),
+        (on_torch.T.contiguous().T[:, 1:5], X[:, 1:5]),
+        (on_torch[:1, :4].expand(9, 4), X[[0] * 9, :4]),
+        (on_torch[:, :4].to(torch.bfloat16), X[:, :4]),
+        (on_torch[:, :4].clone().requires_grad_(), X[:, :4]),
+        (on_torch[:, :4] > 0, X[:, :4] > 0),
+        (with_numba(np.asfortranarray(X[:, :4], "f8")), X[:, :4]),
+    ]
+    for given, same in cases:
+        assert_array_equal(to_host(linear(coef).predict(given)), same @ coef)
+    ours = linear(coef).predict(OnlyTheInterface(on_cupy[:, :4]))
+    assert_array_equal(torch.from_dlpack(ours).cpu(), with_cupy(ours).get())
+
+
+def test_bad_device_input_is_an_error_and_the_next_call_works():
+    model, good = linear(np.ones(2)), with_cupy(np.ones((4, 2)))
+    cases = {
+        "Input X contains NaN": good * np.nan,
+        "X has 1 features": good[:, :1],
+        "Expected 2D array": good[0],
+        "0 sample": good[:0],
+        "real numbers": good.astype(complex),
+        "its allocation ends after": OnlyTheInterface(good, shape=(10**8, 2)),
+        "not in memory that the GPU can read": OnlyTheInterface(good, data=(4096, False)),
+    }
+    for message, X in cases.items():
+        with pytest.raises(ValueError, match=message):
+            model.predict(X)
+    assert model.predict(good).tolist() == [2] * 4
+
+
+def slow_fill_source():
+    return """extern "C" __global__ void slow_fill(float* x, int n) {
+        for (long long end = clock64() + 200000000; clock64() < end;) {}
+        for (int i = threadIdx.x; i < n; i += blockDim.x) x[i] = 1;
+    }"""
+
+
+@contextmanager
+def written_late_by_cupy():
+    import cupy
+
+    with cupy.cuda.Stream(non_blocking=True) as side:
+        X = cupy.zeros((1000, 4), "f4")
+        cupy.RawKernel(slow_fill_source(), "slow_fill")((1,), (32,), (X, np.int32(X.size)))
+        assert not side.done
+        yield X
+
+
+@contextmanager
+def written_late_by_torch():
+    import torch
+
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        X = torch.zeros(1000, 4, device="cuda")
+        torch.cuda._sleep(200_000_000)
+        X.fill_(1)
+        assert not side.query()
+        yield X
+
+
+@contextmanager
+def written_late_behind_the_interface():
+    with written_late_by_cupy() as X:
+        wrapped = OnlyTheInterface(X)
+    yield wrapped
+
+
+@contextmanager
+def written_late_on_a_numba_stream():
+    from numba import cuda
+
+    with written_late_by_cupy() as X:
+        wrapped = cuda.as_cuda_array(X, sync=False)
+    assert wrapped.stream
+    yield wrapped
+
+
+@pytest.mark.parametrize(
+    "producer",
+    [
+        written_late_by_cupy,
+        written_late_by_torch,
+        written_late_behind_the_interface,
+        written_late_on_a_numba_stream,
+    ],
+)
+def test_an_array_still_being_written_on_a_side_stream(producer):
+    model = linear(np.ones(4, "f4"))
+    # The first round loads kernels, which waits for the card and would hide a missing order.
+    for _ in range(2):
+        with producer() as X:
+            assert (to_host(model.predict(X)) == 4).all()
+
+
+def test_pinned_arrays_skip_staging_and_go_back_to_the_cache(rng):
+    ferrolane.memory.trim()
+    X = ferrolane.memory.pinned_empty((100_000, 64), "f4")
+    X[:] = rng.integers(0, 9, X.shape)
+    before = ferrolane.memory.snapshot()["pinned"]["reserved"]
+    with ferrolane.config_context(device="gpu"):
+        assert_array_equal(linear(np.ones(64, "f4")).predict(X), X.sum(axis=1))
+    assert X.nbytes <= before <= ferrolane.memory.snapshot()["pinned"]["reserved"] < before + 2**21
+    del X
+    gc.collect()
+    ferrolane.memory.trim()
+    assert ferrolane.memory.snapshot()["pinned"]["reserved"] == 0
+
+
+HOOKS = {
+    "cupy": """
+import cupy as xp
+xp.cuda.set_allocator(memory.cupy_allocator)
+ones = lambda n: xp.ones((n, 4), "f4")
+with xp.cuda.Stream(non_blocking=True):
+    assert ones(1000).sum() == 4000
+""",
+    "torch": """
+import torch
+torch.cuda.memory.change_current_allocator(memory.torch_allocator())
+ones = lambda n: torch.ones(n, 4, device="cuda")
+side, old, copy = torch.cuda.Stream(), ones(1000), ones(1000)
+for _ in range(2):
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(100_000_000)
+        torch.add(old, 1, out=copy)
+    old.record_stream(side)
+    del old
+    old = ones(1000).mul_(5)
+    torch.cuda.synchronize()
+    assert copy.sum() == 8000
+    old.fill_(1)
+del old, copy
+""",
+}
+
+USE_THE_POOL = """
+import numpy as np, ferrolane
+from ferrolane import memory
+memory.configure(limit="1GiB")
+{}
+model = ferrolane.LinearRegression()
+model.coef_, model.intercept_ = np.ones(4, "f4"), 0.0
+X = ones(1 << 20)
+assert memory.statistics()["current"] >= 16 << 20
+assert (model.predict(X) == 4).all()
+cold = memory.statistics()["driver_allocations"]
+for _ in range(100):
+    ones(1000)
+assert memory.statistics()["driver_allocations"] == cold
+del X
+memory.trim()
+print(memory.statistics()["current"] < 1 << 20, flush=True)
+live_at_exit = ones(10)
+try:
+    ones(1 << 27)
+except (MemoryError, RuntimeError):
+    print("refused")
+"""
+
+
+@pytest.mark.parametrize("library", HOOKS)
+def test_another_library_allocates_from_our_pool(library, python):
+    done = python("-c", USE_THE_POOL.format(HOOKS[library]))
+    assert (done.returncode, done.stdout) == (0, "True\nrefused\n"), done.stderr
+
+
+def test_info_names_the_card():
+    with ferrolane.config_context(device="auto"):
+        info = ferrolane.info()
+    assert info.card
+    assert info.driver.startswith("CUDA 1")
+    assert info.why_no_gpu is None

@@ -1,0 +1,75 @@
+"""Run scikit-learn's own tests under `-p ferrolane`.
+
+This fails if a test fails that passes on stock scikit-learn, or if a call is handed over for a
+reason that docs/compatibility.md does not list.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import ferrolane
+
+MODULES = [
+    "sklearn.linear_model.tests.test_base",
+    "sklearn.linear_model.tests.test_ridge",
+    "sklearn.cluster.tests.test_k_means",
+]
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "compatibility.md"
+
+
+class Failures:
+    def __init__(self):
+        self.tests = {}
+
+    def pytest_collection_modifyitems(self, items):
+        self.paths = {item.nodeid: f"{item.path}::{item.name}" for item in items}
+
+    def pytest_runtest_logreport(self, report):
+        if report.failed:
+            self.tests[self.paths[report.nodeid]] = report
+
+
+def main():
+    options = [
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "-c",
+        "/dev/null",
+        "--disable-warnings",
+        "--tb=short",
+    ]
+    failures = Failures()
+    with ferrolane.profile() as profile, tempfile.TemporaryDirectory() as root:
+        status = pytest.main(
+            [*options, "--rootdir", root, "-p", "ferrolane", "--pyargs", *MODULES], [failures]
+        )
+    if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+        return f"pytest ended with {status!r}"
+
+    def passes_on_stock(test):
+        command = [sys.executable, "-m", "pytest", *options, test]
+        return (
+            subprocess.run(command, capture_output=True, check=False).returncode
+            != pytest.ExitCode.TESTS_FAILED
+        )
+
+    problems = [
+        f"fails only under Ferrolane: {test}" for test in failures.tests if passes_on_stock(test)
+    ]
+    reasons = {call.reason for call in profile.calls if call.route == "sklearn"}
+    page = PAGE.read_text()
+    problems += [
+        f"not a documented reason: {reason}" for reason in reasons if f"`{reason}`" not in page
+    ]
+    if all(call.route == "sklearn" for call in profile.calls):
+        problems.append("no call was native")
+    return "\n".join(problems) or None
+
+
+if __name__ == "__main__":
+    sys.exit(main())
