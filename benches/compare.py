@@ -1,4 +1,4 @@
-"""Time predict from Python beside scikit-learn and bare NumPy, in one run, and check the answers."""
+"""Time predict from Python beside scikit-learn and bare NumPy, and check the answers."""
 
 import argparse
 import statistics

@@ -94,7 +94,8 @@ memory = ferrolane.memory
 memory.configure("async", max_pool="2GiB", limit=None, idle_release=0.5)
 memory.trim()
 X = memory.pinned_empty((3, 2), "f4", "F")
-print(memory.snapshot(), set(memory.statistics().values()), X.strides, ferrolane.info().allocator)"""
+counts = set(memory.statistics().values())
+print(memory.snapshot(), counts, X.strides, ferrolane.info().allocator)"""
     assert python("-c", program, CUDA_VISIBLE_DEVICES="").stdout == "None {0} (4, 12) async\n"
 
 

@@ -54,6 +54,9 @@ fn ties(routes: &[Route]) {
         );
     }
     // On an integer grid most rows are tied, and many centres are repeats.
+    for route in routes {
+        assert_eq!(route.labels(&model, x.slice(s![..3, ..])).unwrap(), array![1, 0, 0]);
+    }
     for (k, d) in [(5, 2), (8, 20), (40, 3), (300, 4)] {
         check_kmeans(
             routes,
@@ -62,8 +65,13 @@ fn ties(routes: &[Route]) {
         );
         check_kmeans(
             routes,
-            normal::<f64>(700, d, 1).round().view(),
+            normal::<f64>(d, 700, 1).round().t(),
             normal::<f64>(k, d, 2).round().view(),
+        );
+        check_kmeans(
+            routes,
+            normal::<f32>(16, d, 1).round().view(),
+            normal::<f32>(k, d, 2).round().view(),
         );
     }
 }

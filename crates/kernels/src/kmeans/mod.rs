@@ -154,15 +154,11 @@ impl<T: Real> RowOp for Op<'_, T> {
             });
         };
         if self.query == Query::Label {
-            return simd.run(cpu::Assign { centres, screen, x, labels: out.typed(rows) });
+            return simd.run(cpu::Assign::new(centres, screen, x, out.typed(rows)));
         }
         let mut labels = vec![0; rows];
-        let found = simd.run(cpu::Assign {
-            centres,
-            screen,
-            x,
-            labels: Output::new(&mut labels).typed(rows),
-        });
+        let found =
+            simd.run(cpu::Assign::new(centres, screen, x, Output::new(&mut labels).typed(rows)));
         simd.run::<T, _>(cpu::Measure { centres, x, labels: &labels, out: out.typed(rows) });
         found
     }

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use super::Predict;
 use crate::matrix::{HostMatrix, Order};
-use crate::panel::{self, RowTiles, Scratch};
+use crate::panel::{self, ColumnStreams, RowTiles, STREAMS, Scratch};
 use crate::simd::{MAX_LANES, Real, Vector, Vectorised, lanes_of, low_bits, prefetch};
 
 /// How far ahead of a row-major pass to fetch. It should cover memory's latency at full rate.
@@ -12,9 +12,6 @@ const AHEAD_BYTES: usize = 4096;
 
 /// Rows summed together in a column-major pass. Their sums should stay in the first-level cache.
 const COLUMN_ROWS: usize = 2048;
-
-/// Columns read together. More touch the sums less often; fewer suit the hardware's prefetcher.
-const STREAMS: usize = 8;
 
 /// Fills `out`, and returns the rows with a result that is not finite.
 pub struct Products<'a, T> {
@@ -111,9 +108,7 @@ impl<T: Real> Products<'_, T> {
     fn by_columns<V: Vector<T = T>>(mut self) -> Vec<usize> {
         let (x, model) = (self.x, self.model);
         let height = COLUMN_ROWS.min(x.rows()).next_multiple_of(V::LANES);
-        let all_native = x.columns().all(|column| column.as_packed_rows(T::PRECISION).is_some());
-        let mut converted: [_; STREAMS] =
-            std::array::from_fn(|_| Scratch::<T>::new(if all_native { 0 } else { height }));
+        let mut reader = ColumnStreams::<T>::new(x, height);
         let (mut sums, mut suspects) = (Scratch::<T>::new(height), Vec::new());
         let sums = sums.ptr();
         for first_row in (0..x.rows()).step_by(height) {
@@ -123,17 +118,7 @@ impl<T: Real> Products<'_, T> {
             unsafe {
                 sums.write_bytes(0, height);
                 for coef in model.coef.chunks(STREAMS) {
-                    let mut streams = [std::ptr::null(); STREAMS];
-                    for ((stream, scratch), column) in streams
-                        .iter_mut()
-                        .zip(&mut converted)
-                        .zip(columns.by_ref().take(coef.len()))
-                    {
-                        *stream = match column.as_packed_rows(T::PRECISION) {
-                            Some(bytes) => bytes.as_ptr().cast(),
-                            None => scratch.fill(&column, (1, 1)),
-                        };
-                    }
+                    let streams = reader.next(&mut columns);
                     if coef.len() == STREAMS {
                         add_columns::<V>(&streams, &coef[..STREAMS], sums, run.rows());
                     } else {

@@ -60,6 +60,16 @@ impl<T> RowTile<T> {
     pub fn row(&self, row: usize) -> *const T {
         self.ptr.wrapping_offset((row as isize).wrapping_mul(self.stride))
     }
+
+    /// A row for each lane, from `first` on. Lanes past the tile's end repeat its last row.
+    #[inline(always)]
+    pub fn vector_of_rows<V: Vector>(&self, first: usize) -> [*const T; MAX_LANES] {
+        let mut rows = [self.ptr; MAX_LANES];
+        for (i, row) in rows.iter_mut().enumerate().take(V::LANES) {
+            *row = self.row((first + i).min(self.rows - 1));
+        }
+        rows
+    }
 }
 
 /// Yields the input itself if its rows are plain `[T]`s, and converted tiles of it if not.
@@ -169,13 +179,10 @@ impl<'a, V: Vector> Panels<'a, V> {
 /// `tile` has at least one row of `features`, and `panel` has room for as many columns.
 #[inline(always)]
 unsafe fn transpose<V: Vector>(tile: &RowTile<V::T>, features: usize, panel: *mut V::T) {
-    let (ahead, last) = (tile.row(TALL * V::LANES), tile.rows - 1);
+    let ahead = tile.row(TALL * V::LANES);
     let whole = features - features % V::LANES;
     for r in 0..tile.rows.div_ceil(V::LANES) {
-        let mut rows = [tile.ptr; MAX_LANES];
-        for (i, row) in rows.iter_mut().enumerate().take(V::LANES) {
-            *row = tile.row(last.min(r * V::LANES + i));
-        }
+        let rows = tile.vector_of_rows::<V>(r * V::LANES);
         let mut square = [V::of(0.0); MAX_LANES];
         // SAFETY: every row is one of the tile's, and no access passes `features`.
         unsafe {
@@ -202,5 +209,38 @@ unsafe fn transpose<V: Vector>(tile: &RowTile<V::T>, features: usize, panel: *mu
                 }
             }
         }
+    }
+}
+
+/// Columns read together. More touch the running sums less often; fewer suit the hardware's prefetcher.
+pub const STREAMS: usize = 8;
+
+/// Yields column-major input a few plain columns at a time, converting those that need it.
+pub struct ColumnStreams<T> {
+    converted: [Scratch<T>; STREAMS],
+}
+
+impl<T: Real> ColumnStreams<T> {
+    /// For runs of up to `height` rows of `x`.
+    pub fn new(x: &HostMatrix<'_>, height: usize) -> Self {
+        let all_plain = x.columns().all(|column| column.as_packed_rows(T::PRECISION).is_some());
+        Self {
+            converted: std::array::from_fn(|_| Scratch::new(if all_plain { 0 } else { height })),
+        }
+    }
+
+    /// The next [`STREAMS`] of a run's `columns`, valid until the next call; null where they end.
+    #[inline(always)]
+    pub fn next<'a>(
+        &mut self,
+        columns: &mut impl Iterator<Item = HostMatrix<'a>>,
+    ) -> [*const T; STREAMS] {
+        self.converted.each_mut().map(|scratch| match columns.next() {
+            Some(column) => match column.as_packed_rows(T::PRECISION) {
+                Some(bytes) => bytes.as_ptr().cast(),
+                None => scratch.fill(&column, (1, 1)),
+            },
+            None => std::ptr::null(),
+        })
     }
 }

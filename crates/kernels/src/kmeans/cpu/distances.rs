@@ -1,0 +1,76 @@
+//! Distances to centres.
+
+use std::mem::MaybeUninit;
+
+use crate::kmeans::{Centres, exact};
+use crate::matrix::HostMatrix;
+use crate::op::Found;
+use crate::panel::{self, Packed, RowTiles};
+use crate::simd::{Real, Vector, Vectorised};
+
+/// The exact squared distance from each row to the centre that it is labelled with.
+pub struct Measure<'a> {
+    pub centres: &'a Centres,
+    pub x: &'a HostMatrix<'a>,
+    pub labels: &'a [i32],
+    pub out: &'a mut [MaybeUninit<f64>],
+}
+
+impl<T: Real> Vectorised<T> for Measure<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<V: Vector<T = T>>(self) {
+        let mut tiles = RowTiles::<T>::new(self.x, 1);
+        while let Some(tile) = tiles.next() {
+            for (i, row) in (tile.first_row..).take(tile.rows).enumerate() {
+                // SAFETY: this is one of the tile's rows.
+                let values = unsafe { std::slice::from_raw_parts(tile.row(i), self.x.cols()) };
+                self.out[row].write(exact::squared_distance(
+                    values,
+                    self.centres.centre(self.labels[row] as usize),
+                ));
+            }
+        }
+    }
+}
+
+/// The distance from each row to each centre, from differences, which unlike the screen's
+/// expansion cannot cancel.
+pub struct Transform<'a, T> {
+    pub centres: &'a Centres,
+    pub packed: &'a Packed<T>,
+    pub x: &'a HostMatrix<'a>,
+    pub out: &'a mut [MaybeUninit<T>],
+}
+
+impl<T: Real> Vectorised<T> for Transform<'_, T> {
+    type Output = Found;
+
+    #[inline(always)]
+    fn run<V: Vector<T = T>>(self) -> Found {
+        let (x, count) = (self.x, self.centres.count());
+        // Rows that may have overflowed, or lost digits to underflow, are redone in `f64`.
+        let redo = if panel::suits(x.rows(), x.cols()) {
+            panel::sweep_into::<V, true>(
+                x,
+                self.packed,
+                x.cols() as f64 * T::TINY / T::ROUNDOFF,
+                self.out,
+            )
+        } else {
+            (0..x.rows()).collect()
+        };
+        let (mut buffer, mut found) = (Vec::new(), Found::default());
+        for row in redo {
+            let values = x.row(row, &mut buffer);
+            found |= Found::among(values);
+            for (index, slot) in self.out[row * count..][..count].iter_mut().enumerate() {
+                slot.write(T::from_f64(
+                    exact::squared_distance(values, self.centres.centre(index)).sqrt(),
+                ));
+            }
+        }
+        found
+    }
+}

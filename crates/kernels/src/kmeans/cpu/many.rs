@@ -1,0 +1,118 @@
+//! The screen for many centres: each panel of rows is shifted once, and swept over them all.
+
+use super::{Assign, Leaders, Verdict};
+use crate::kmeans::screen::Screen;
+use crate::panel::{Panel, Panels, Scratch, Sink, TALL, sweep};
+use crate::simd::{MAX_LANES, Real, Vector, lanes_of, prefetch};
+
+/// With at most this many undecided rows in a vector, measuring every centre exactly costs less
+/// than screening the vector again to list the candidates.
+const FEW_UNDECIDED: u32 = 2;
+
+impl<V: Vector> Sink<V> for [Leaders<V>; TALL] {
+    #[inline(always)]
+    fn take<const R: usize>(&mut self, index: usize, scores: [V; R]) {
+        for (leaders, score) in self.iter_mut().zip(scores) {
+            leaders.consider(index, score);
+        }
+    }
+}
+
+type Lists = [Vec<usize>; MAX_LANES];
+
+/// For the rows of one vector that are in `lanes`, the centres that score at most `threshold`.
+struct Candidates<'a, V> {
+    threshold: V,
+    lanes: u32,
+    lists: &'a mut Lists,
+}
+
+impl<V: Vector> Sink<V> for Candidates<'_, V> {
+    #[inline(always)]
+    fn take<const R: usize>(&mut self, index: usize, scores: [V; R]) {
+        for lane in lanes_of(scores[0].at_most(self.threshold) & self.lanes) {
+            self.lists[lane].push(index);
+        }
+    }
+}
+
+impl<T: Real> Assign<'_, T> {
+    #[inline(always)]
+    pub(super) fn many<V: Vector<T = T>>(&mut self) {
+        let (mut panels, mut lists) = (Panels::<V>::new(self.x), Lists::default());
+        let mut shifted =
+            Scratch::new(if panels.is_compact() { 0 } else { TALL * V::LANES * self.x.cols() });
+        while let Some(panel) = panels.next() {
+            let target = if panels.is_compact() { panel.ptr.cast_mut() } else { shifted.ptr() };
+            // SAFETY: the panel and the target both have `TALL` vectors for each feature.
+            unsafe {
+                if panel.rows <= V::LANES {
+                    self.label::<V, 1>(panel, target, &mut lists);
+                } else {
+                    self.label::<V, TALL>(panel, target, &mut lists);
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `panel` has the model's features, and `shifted` has room for a panel. They may be the same.
+    #[inline(always)]
+    unsafe fn label<V: Vector<T = T>, const R: usize>(
+        &mut self,
+        panel: Panel<T>,
+        shifted: *mut T,
+        lists: &mut Lists,
+    ) {
+        let Screen { packed, shift, bound, .. } = self.screen;
+        let (scale, mut norms) = (V::of(bound.scale), [V::of(0.0); R]);
+        for (j, &shift) in shift.iter().enumerate() {
+            prefetch(panel.ahead[0].wrapping_add(j * V::LANES));
+            for (r, norm) in norms.iter_mut().enumerate() {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    let x = V::load(panel.ptr.add(j * panel.stride + r * V::LANES))
+                        .mul_add(scale, V::splat(shift));
+                    x.store(shifted.add((j * TALL + r) * V::LANES));
+                    *norm = x.mul_add(x, *norm);
+                }
+            }
+        }
+        let panel = Panel { ptr: shifted, stride: TALL * V::LANES, ..panel };
+        let mut leaders = [Leaders::new(); TALL];
+        // SAFETY: `R` vectors of each column were just written.
+        unsafe { sweep::<V, R, false>(&panel, packed, &mut leaders) };
+
+        for (r, (norms, leaders)) in
+            norms.into_iter().zip(leaders).enumerate().take(panel.rows.div_ceil(V::LANES))
+        {
+            let (first_row, rows) =
+                (panel.first_row + r * V::LANES, V::LANES.min(panel.rows - r * V::LANES));
+            let Verdict { undecided, trusted, threshold } =
+                self.propose(first_row, rows, leaders, norms);
+            let listed = if (undecided & trusted).count_ones() > FEW_UNDECIDED {
+                undecided & trusted
+            } else {
+                0
+            };
+            if listed != 0 {
+                let vector = Panel { ptr: shifted.wrapping_add(r * V::LANES), ..panel };
+                // SAFETY: this is one of the vectors just written.
+                unsafe {
+                    sweep::<V, 1, false>(
+                        &vector,
+                        packed,
+                        &mut Candidates { threshold, lanes: listed, lists },
+                    )
+                };
+            }
+            for lane in lanes_of(listed) {
+                self.confirm(first_row + lane, lists[lane].drain(..));
+            }
+            for lane in lanes_of(undecided & !listed) {
+                self.confirm(first_row + lane, 0..packed.count);
+            }
+        }
+    }
+}
