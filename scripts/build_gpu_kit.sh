@@ -37,5 +37,7 @@ collect build -p ferrolane-cust --examples
 cp target/wheels/*.whl $kit/
 git ls-files -co --exclude-standard conftest.py docs python-bindings/tests 'tests/*.py' 'benches/*.py' |
     xargs cp --parents -t $kit
+# Keeps pytest from looking above the kit.
+echo "[pytest]" >$kit/pytest.ini
 cp scripts/run_gpu_kit.sh $kit/run
 du -sh $kit

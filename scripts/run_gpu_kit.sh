@@ -18,17 +18,18 @@ stage_tests() {
     step suite --include-ignored --quiet
 }
 
-# Errors that the API reports are what several tests ask for. A fork does not survive the tool.
+# The tool loses track of launches from several threads, and a fork does not survive it.
 sanitize() {
-    step compute-sanitizer --error-exitcode 1 --tool "$@" --ignored --quiet --skip fork --skip two_to_the_31
+    step compute-sanitizer --error-exitcode 1 --tool "$@" --ignored --test-threads 1 --skip fork
 }
 
+# Several tests ask for errors that the API reports.
 stage_memcheck() {
     sanitize memcheck --report-api-errors no suite
 }
 
 stage_racecheck() {
-    sanitize racecheck suite ties last_bit extreme_scales strides element_types features_and_centres
+    sanitize racecheck suite every_kernel
 }
 
 stage_examples() {

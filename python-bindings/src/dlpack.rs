@@ -74,11 +74,12 @@ pub fn import<'py>(
                 std::slice::from_raw_parts(values.as_ptr(), tensor.ndim.max(0) as usize).to_vec()
             })
         };
+        // CuPy divides a negative stride in bytes as if it were unsigned. Others' strides are unchanged.
+        let size = dtype.size() as i64;
+        let strides = axes(tensor.strides)
+            .map(|strides| strides.iter().map(|stride| stride.wrapping_mul(size) / size).collect());
         let ptr = (tensor.data as u64).wrapping_add(tensor.byte_offset);
-        Ok((
-            Layout::new(ptr, dtype, axes(tensor.shape).unwrap_or_default(), axes(tensor.strides))?,
-            capsule,
-        ))
+        Ok((Layout::new(ptr, dtype, axes(tensor.shape).unwrap_or_default(), strides)?, capsule))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Allocation on other libraries' streams, and the C functions of PyTorch's pluggable allocator.
 
-use std::ffi::{c_int, c_void};
-use std::sync::Mutex;
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use ferrolane::alloc::{DeviceBuffer, DevicePtr, Stream, StreamHandle, lock};
 use ferrolane::{Device, Result};
@@ -11,8 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::settings;
 
 /// PyTorch's blocks, by address.
-static BLOCKS: ForkLocal<Mutex<FxHashMap<DevicePtr, std::sync::Arc<DeviceBuffer<u8>>>>> =
-    ForkLocal::new();
+static BLOCKS: ForkLocal<Mutex<FxHashMap<DevicePtr, Arc<DeviceBuffer<u8>>>>> = ForkLocal::new();
 
 /// The caller keeps the stream alive for as long as the buffer.
 pub fn allocate_on(bytes: usize, ordinal: u32, stream: usize) -> Result<DeviceBuffer<u8>> {
@@ -22,9 +21,19 @@ pub fn allocate_on(bytes: usize, ordinal: u32, stream: usize) -> Result<DeviceBu
     Ok(allocator.buffer(bytes, &stream)?)
 }
 
-/// Null on failure, which is all that the interface allows.
+/// `c10::detail::torchCheckFail(function, file, line, message)`, which throws.
+type Throw = unsafe extern "C-unwind" fn(*const c_char, *const c_char, u32, *const c_char);
+
+static THROW: OnceLock<Throw> = OnceLock::new();
+
+/// PyTorch does not check for a null block, so a failure has to be thrown as its own exception.
 #[unsafe(no_mangle)]
-pub extern "C" fn ferrolane_torch_allocate(
+pub extern "C" fn ferrolane_torch_throw_with(throw: Throw) {
+    _ = THROW.set(throw);
+}
+
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn ferrolane_torch_allocate(
     bytes: usize,
     ordinal: c_int,
     stream: *mut c_void,
@@ -38,11 +47,11 @@ pub extern "C" fn ferrolane_torch_allocate(
             ptr as _
         }
         Err(error) => {
-            // Now, and not at our next call: PyTorch's own error will not say why.
-            _ = std::io::Write::write_fmt(
-                &mut std::io::stderr(),
-                format_args!("ferrolane: {error}\n"),
-            );
+            let message = CString::new(format!("ferrolane: {error}")).unwrap_or_default();
+            if let Some(throw) = THROW.get() {
+                // SAFETY: the strings outlive the call, and this function may unwind.
+                unsafe { throw(c"allocate".as_ptr(), c"ferrolane".as_ptr(), 0, message.as_ptr()) };
+            }
             std::ptr::null_mut()
         }
     }

@@ -29,7 +29,9 @@ mod _ferrolane {
     #[pymodule_export]
     use crate::model::{Model, last_call};
     #[pymodule_export]
-    use crate::settings::{Settings, defaults, describe, log_level, set_defaults};
+    use crate::settings::{
+        Settings, check_environment, defaults, describe, log_level, set_defaults,
+    };
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

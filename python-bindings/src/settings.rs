@@ -100,6 +100,12 @@ pub fn defaults(context: Option<&Settings>) -> PyResult<(String, usize)> {
     resolve(context).map(|(device, threads)| (device.to_string(), threads)).or_raise()
 }
 
+/// Raises if a variable is bad, and leaves the environment to be read at the first call.
+#[pyfunction]
+pub fn check_environment() -> PyResult<()> {
+    Config::from_env().map(drop).or_raise()
+}
+
 /// The `logging` level that `FERROLANE_LOG` asks for.
 #[pyfunction]
 pub fn log_level() -> PyResult<Option<u32>> {

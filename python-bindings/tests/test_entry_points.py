@@ -1,5 +1,7 @@
 """The ways to turn Ferrolane on with no change to the code."""
 
+import py_compile
+
 import pytest
 
 SHOW = """\
@@ -140,3 +142,14 @@ print("model" in shell.user_ns, shell.run_cell("%%ferrolane.profile\\n1 / 0").su
     output = python("-c", program, IPYTHONDIR=".").stdout
     assert "3 of 3 calls were native." in output
     assert output.endswith("True False\n")
+
+
+def test_a_compiled_script_that_sets_its_own_variables(python, tmp_path):
+    (tmp_path / "s.py").write_text("""
+import os; os.environ["FERROLANE_THREADS"] = "5"
+import ferrolane, sklearn, threadpoolctl
+print(ferrolane.get_config()["threads"])
+with threadpoolctl.threadpool_limits(1):
+    print(ferrolane.get_config()["threads"])""")
+    py_compile.compile(tmp_path / "s.py", tmp_path / "s.pyc")
+    assert python("-m", "ferrolane", "s.pyc").stdout == "5\n1\n"

@@ -98,6 +98,10 @@ def test_strides_types_and_other_producers(rng):
     assert_array_equal(torch.from_dlpack(ours).cpu(), with_cupy(ours).get())
 
 
+def test_jax_narrows_float64_results_unless_they_are_enabled():
+    assert linear(np.ones(2)).predict(with_jax(np.ones((3, 2), "f4"))).tolist() == [2] * 3
+
+
 def test_bad_device_input_is_an_error_and_the_next_call_works():
     model, good = linear(np.ones(2)), with_cupy(np.ones((4, 2)))
     cases = {
@@ -241,8 +245,8 @@ print(memory.statistics()["current"] < 1 << 20, flush=True)
 live_at_exit = ones(10)
 try:
     ones(1 << 27)
-except (MemoryError, RuntimeError):
-    print("refused")
+except (MemoryError, RuntimeError) as error:
+    print("refused" if "the hard limit of 1.0 GiB refused" in str(error) else error)
 """
 
 

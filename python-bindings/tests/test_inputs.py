@@ -60,6 +60,9 @@ WITHOUT_COPY = {
     "polars, in pieces": in_pieces,
 }
 CONVERTED = {
+    "polars, 128 bits": lambda X, _: (
+        polars().DataFrame(mixed_columns(X)).cast({"x3": polars().Int128})
+    ),
     "lists": lambda X, _: X.tolist(),
     "objects": lambda X, _: X.astype(object),
     "masked": lambda X, _: np.ma.masked_array(X),

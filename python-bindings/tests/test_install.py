@@ -155,3 +155,8 @@ print(profile.calls[-1].route, any("libcuda" in line for line in open("/proc/sel
 def test_every_reason_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "compatibility.md").read_text()
     assert [reason for reason in Reason if f"`{reason}`" not in page] == []
+
+
+def test_a_proxy_may_be_called_on_another_class(installed):
+    lasso = linear_model.Lasso().fit(X, y)
+    assert linear_model.Ridge.score(lasso, X, y) == lasso.score(X, y=y)

@@ -7,6 +7,7 @@ reason that docs/compatibility.md does not list.
 import subprocess
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,7 @@ def main():
         "--tb=short",
     ]
     failures = Failures()
-    with ferrolane.profile() as profile, tempfile.TemporaryDirectory() as root:
+    with ferrolane.profile() as profile, tempfile.TemporaryDirectory() as root, chdir(root):
         status = pytest.main(
             [*options, "--rootdir", root, "-p", "ferrolane", "--pyargs", *MODULES], [failures]
         )

@@ -56,7 +56,7 @@ def main() -> None:
     try:
         from . import _ferrolane
 
-        _ferrolane.defaults(None)
+        _ferrolane.check_environment()
         program = None if options.info else Program(theirs)
     except (OSError, ValueError) as error:
         parser.exit(2, f"{parser.prog}: {error}\n")

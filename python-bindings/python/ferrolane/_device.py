@@ -82,9 +82,15 @@ def to_host(array: Any) -> Any:
     if not is_on_gpu(array):
         return array
     if _is(array, "torch", "Tensor"):
-        return array.detach().cpu().numpy()
+        return (array.double() if array.is_floating_point() else array).detach().cpu().numpy()
     if _is(array, "cupy", "ndarray"):
         return array.get()
     if isinstance(array, DeviceArray):
         return np.frombuffer(array.tobytes(), array.typestr).reshape(array.shape)
-    return array.copy_to_host() if _is_numba(array) else np.asarray(array)
+    if _is_numba(array):
+        return array.copy_to_host()
+    if not hasattr(array, "__array__"):
+        raise TypeError(
+            f"Cannot copy a {type(array).__name__} from the GPU; pass it as a NumPy array."
+        )
+    return np.asarray(array)

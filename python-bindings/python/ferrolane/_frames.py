@@ -12,6 +12,10 @@ Columns = tuple[NDArray[Any], ...]
 REAL = frozenset("?bBhHiIlLqQefd")
 """NumPy's letters for the types that are read as they are."""
 
+_POLARS_REAL = {"Boolean", "Float32", "Float64"} | {
+    f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
+}
+
 # A polars frame that is stored in pieces is joined this many bytes at a time.
 _JOINED_BYTES = 32 << 20
 
@@ -54,9 +58,9 @@ def _polars(X: Any) -> tuple[Iterable[Columns], np.dtype[Any]] | None:
 
     # A null becomes NaN, which needs a float, so such frames go the general way.
     columns = X.get_columns()
-    if any(column.null_count() for column in columns):
+    if any(column.null_count() or str(column.dtype) not in _POLARS_REAL for column in columns):
         return None
     is_whole = all(column.n_chunks() == 1 for column in columns)
     first = arrays(X if is_whole else X.head(1))
-    dtype = _common_type(column if column.ndim == 1 else None for column in first)
+    dtype = _common_type(first)
     return None if dtype is None else ([first] if is_whole else joined(), dtype)

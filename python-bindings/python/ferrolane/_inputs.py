@@ -1,6 +1,6 @@
 """Checking X as scikit-learn would, and running a native model over it without a whole copy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from ._frames import REAL, Columns
 from ._handover import HandOver, Reason
 from ._models import Fitted
 
+Piece = NDArray[Any] | Columns | DeviceArray
+
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 FITS_FLOAT32 = frozenset("?bBhHef")
@@ -26,19 +28,29 @@ FITS_FLOAT32 = frozenset("?bBhHef")
 class Rows(NamedTuple):
     """X, checked, in runs of rows that the native module reads."""
 
-    pieces: Iterable[NDArray[Any] | Columns | DeviceArray]
+    pieces: Iterable[Piece]
     length: int
     dtype: np.dtype[Any]
     on_gpu: Any = None
     """X itself, if it is a device array."""
 
+    def runs(self) -> Iterator[tuple[Piece, slice]]:
+        """Each piece, and the rows of X that it has."""
+        first = 0
+        for piece in self.pieces:
+            height = (piece[0] if isinstance(piece, tuple) else piece).shape[0]
+            yield piece, slice(first, first := first + height)
 
-def height(piece: NDArray[Any] | Columns | DeviceArray) -> int:
-    return int((piece[0] if isinstance(piece, tuple) else piece).shape[0])
+
+def as_rows(X: NDArray[Any] | Rows) -> Rows:
+    return X if isinstance(X, Rows) else Rows((X,), len(X), X.dtype)
 
 
-def read(estimator: Any, X: Any, features: int, dtype: object) -> Rows:
-    """Raises and warns as scikit-learn does. What must be converted is converted to `dtype`."""
+def read(estimator: Any, X: Any, features: int, dtype: object) -> NDArray[Any] | Rows:
+    """Raises and warns as scikit-learn does. What must be converted is converted to `dtype`.
+
+    A plain array comes back as it is, since a one-row call has no microsecond to spare.
+    """
     if (
         type(X) is np.ndarray
         and X.ndim == 2
@@ -47,7 +59,7 @@ def read(estimator: Any, X: Any, features: int, dtype: object) -> Rows:
         and X.dtype.char in REAL
         and not hasattr(estimator, "feature_names_in_")
     ):
-        return Rows((X,), len(X), X.dtype)
+        return X
     if sparse.issparse(X):
         raise HandOver(Reason.SPARSE)
     rows, width = _in_place(estimator, X) or _converted(estimator, X, dtype)
@@ -60,7 +72,7 @@ def _in_place(estimator: Any, X: Any) -> tuple[Rows, int] | None:
     if isinstance(X, np.ndarray):
         if X.ndim != 2 or not X.size or X.dtype.char not in REAL or isinstance(X, np.matrix):
             return None
-        rows = Rows((np.asarray(X),), len(X), X.dtype)
+        rows = as_rows(np.asarray(X))
     elif frame := _frames.pieces(X):
         if not len(X):
             return None
@@ -87,7 +99,7 @@ def _converted(estimator: Any, X: Any, dtype: object) -> tuple[Rows, int]:
         raise HandOver(Reason.SPARSE)
     if X.dtype.char not in REAL:
         raise HandOver(Reason.DTYPE)
-    return Rows((X,), len(X), X.dtype), X.shape[1]
+    return as_rows(X), X.shape[1]
 
 
 def tolerate(error: NotFinite, estimator: Any, dtype: np.dtype[Any]) -> None:
@@ -102,25 +114,28 @@ def tolerate(error: NotFinite, estimator: Any, dtype: np.dtype[Any]) -> None:
 def fill(
     estimator: Any,
     fitted: Fitted,
-    rows: Rows,
+    rows: NDArray[Any] | Rows,
     shape: tuple[int, ...],
     dtype: np.dtype[Any],
     double: bool,
     transform: bool = False,
 ) -> Any:
     """The model's results, of `shape` for each row, on the side that the input is on."""
-    X, first, run = rows.on_gpu, 0, fitted.native.fill
-    out = np.empty((rows.length, *shape), dtype) if X is None else None
-    for piece in rows.pieces:
-        part: Any = out
-        if isinstance(piece, DeviceArray):
-            out = _device.empty_like(X, piece, (rows.length, *shape), dtype)
-            part = out if isinstance(out, DeviceArray) else _device.borrow(out)
-        elif isinstance(piece, tuple):
-            part = part[first : (first := first + height(piece))]
+    steps: Iterable[tuple[Any, Any]]
+    if not isinstance(rows, Rows):
+        out = np.empty((len(rows), *shape), dtype)
+        X, steps = None, ((rows, out),)
+    elif (X := rows.on_gpu) is None:
+        out = np.empty((rows.length, *shape), dtype)
+        steps = ((piece, out[run]) for piece, run in rows.runs())
+    else:
+        view: Any = next(iter(rows.pieces))
+        out = _device.empty_like(X, view, (rows.length, *shape), dtype)
+        steps = ((view, out if isinstance(out, DeviceArray) else _device.borrow(out)),)
+    for piece, part in steps:
         try:
-            run(piece, part, transform, double, context.get(), False)
+            fitted.native.fill(piece, part, transform, double, context.get(), False)
         except NotFinite as error:
             tolerate(error, estimator, rows.dtype)
-            run(piece, part, transform, double, context.get(), True)
+            fitted.native.fill(piece, part, transform, double, context.get(), True)
     return out if X is None else _device.adopt(X, out)

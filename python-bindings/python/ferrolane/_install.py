@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 _CLASSES = {
+    # Nothing to patch, but threadpoolctl must know of us before anything sets a limit.
+    "sklearn": (),
     "sklearn.linear_model": ("LinearRegression", "Ridge", "RidgeCV", "Lasso", "ElasticNet"),
     "sklearn.cluster": ("KMeans", "MiniBatchKMeans"),
 }
@@ -30,7 +32,11 @@ class _Watcher:
     ) -> ModuleSpec | None:
         if name not in _CLASSES:
             return None
-        others = (finder for finder in sys.meta_path if finder is not self)
+        others = (
+            finder
+            for finder in sys.meta_path
+            if finder is not self and hasattr(finder, "find_spec")
+        )
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec is not None and spec.loader is not None:
             execute = spec.loader.exec_module
@@ -48,9 +54,11 @@ _watcher = _Watcher()
 
 
 def _patch(module: ModuleType) -> None:
-    from ._proxies import attach
+    from . import _config  # noqa: F401
 
     for name in _CLASSES.get(module.__name__, ()):
+        from ._proxies import attach
+
         cls = getattr(module, name, None)
         if cls is not None and cls not in _patched:
             attach(cls)

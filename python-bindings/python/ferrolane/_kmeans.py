@@ -4,13 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _compat
 from ._config import context
 from ._device import to_host
 from ._ferrolane import Model, NotFinite
 from ._handover import HandOver, Reason
-from ._inputs import FITS_FLOAT32, FLOAT32, FLOAT64, Rows, fill, height, read, tolerate
+from ._inputs import FITS_FLOAT32, FLOAT32, FLOAT64, Rows, as_rows, fill, read, tolerate
 from ._models import Fitted, cached, require_floats
 
 _LABEL = np.dtype(np.int32)
@@ -26,7 +27,7 @@ def _build(centers: Any, _: None) -> Fitted:
     return Fitted(native, centers.shape[1], centers.dtype.char == "d", centers.shape[:1])
 
 
-def _prepare(self: Any, X: Any) -> tuple[Fitted, Rows, bool]:
+def _prepare(self: Any, X: Any) -> tuple[Fitted, NDArray[Any] | Rows, bool]:
     fitted = cached(self, getattr(self, "cluster_centers_", None), None, _build)
     rows = read(self, X, fitted.features, _FLOATS)
     return fitted, rows, fitted.double or rows.dtype.char not in FITS_FLOAT32
@@ -47,14 +48,14 @@ def transform(self: Any, X: Any) -> Any:
 def score(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
     if sample_weight is not None and _compat.check_sample_weight is None:
         raise HandOver(Reason.HOOK)
-    fitted, rows, double = _prepare(self, X)
+    fitted, given, double = _prepare(self, X)
+    rows = as_rows(given)
     if sample_weight is not None:
         no_columns = np.empty((rows.length, 0))
         checked = _compat.check_sample_weight(to_host(sample_weight), no_columns, dtype=np.float64)
         sample_weight = np.require(checked, np.float64, ["C", "A"])
-    scores, first = [], 0
-    for piece in rows.pieces:
-        run = slice(first, first := first + height(piece))
+    scores = []
+    for piece, run in rows.runs():
         weights = None if sample_weight is None else sample_weight[run]
         try:
             scores.append(fitted.native.score(piece, weights, double, context.get(), False))

@@ -41,10 +41,9 @@ class _Predicted:
         return X
 
 
-def score(
-    self: Any, stock: Callable[..., Any], /, X: Any, y: Any, sample_weight: Any = None
-) -> Any:
+def score(self: Any, stock: Callable[..., Any], /, X: Any, *args: Any, **kwargs: Any) -> Any:
     """scikit-learn's R², which calls `predict` but cannot read arrays on the GPU."""
-    if is_on_gpu(X):
-        self, X = _Predicted(), to_host(self.predict(X))
-    return stock(self, X, to_host(y), sample_weight=to_host(sample_weight))
+    if not is_on_gpu(X):
+        return stock(self, X, *args, **kwargs)
+    on_host = {name: to_host(value) for name, value in kwargs.items()}
+    return stock(_Predicted(), to_host(self.predict(X)), *map(to_host, args), **on_host)

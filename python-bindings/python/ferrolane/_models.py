@@ -2,7 +2,8 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from ._ferrolane import Model
 from ._handover import HandOver, Reason
 
 
-class Fitted(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Fitted:
     native: Model
     features: int
     double: bool
@@ -18,7 +20,8 @@ class Fitted(NamedTuple):
     """The shape of one row's predictions or distances."""
 
 
-class _Entry(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Entry:
     fitted: Fitted
     scalar: object
     """The second attribute, if it is a number. The native model compares arrays itself."""

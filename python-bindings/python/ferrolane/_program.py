@@ -1,6 +1,7 @@
 """Running a script, module, command or standard input as the interpreter itself would."""
 
 import builtins
+import io
 import os
 import pkgutil
 import runpy
@@ -68,4 +69,12 @@ class Program:
                 vars(main).update(__file__=self._filename, __cached__=None)
             if not self._filename.startswith("<"):
                 main.__loader__ = SourceFileLoader("__main__", self._filename)
-            exec(compile(self.source, self._filename, "exec", dont_inherit=True), vars(main))
+            compiled = (
+                pkgutil.read_code(io.BytesIO(self.source))
+                if isinstance(self.source, bytes)
+                else None
+            )
+            exec(
+                compiled or compile(self.source, self._filename, "exec", dont_inherit=True),
+                vars(main),
+            )

@@ -90,7 +90,8 @@ def _put(cls: type, name: str, proxy: Function) -> None:
 
 def _stock(actual: type, start: type, name: str) -> Any:
     """What `name` would be for an instance of `actual`, from `start` up, with no proxies."""
-    for base in actual.__mro__[actual.__mro__.index(start) :]:
+    order = (actual if issubclass(actual, start) else start).__mro__
+    for base in order[order.index(start) :]:
         value = vars(base).get(name)
         if _is_proxy(value):
             value = getattr(value, _REPLACED)[1]
@@ -101,21 +102,26 @@ def _stock(actual: type, start: type, name: str) -> Any:
 
 def _dispatcher(cls: type, name: str, method: Method) -> Function:
     native, stock = method.native, _stock(cls, cls, name)
-    hooks = [
-        (hook, getattr(cls, hook, None)) for hook in ("__sklearn_is_fitted__", *method.bypasses)
-    ]
+    hooks = [(hook, getattr(cls, hook, None)) for hook in method.bypasses]
     parameters = [list(inspect.signature(function).parameters) for function in (native, stock)]
-    is_known = parameters[0] == parameters[1] and all(hook for _, hook in hooks[1:])
+    is_known = parameters[0] == parameters[1] and all(function for _, function in hooks)
+    is_fitted = getattr(cls, "__sklearn_is_fitted__", None)
 
     def proxy(self: Any, *args: Any, **kwargs: Any) -> Any:
-        start, actual = perf_counter(), type(self)
-        fallback = stock if actual is cls else _stock(actual, cls, name)
+        start = perf_counter() if observers or logger.isEnabledFor(logging.INFO) else None
+        actual, fallback = type(self), stock
         try:
+            if actual is not cls:
+                fallback = _stock(actual, cls, name)
+                if (
+                    fallback is not stock
+                    or getattr(actual, "__sklearn_is_fitted__", None) is not is_fitted
+                ):
+                    raise HandOver(Reason.OVERRIDDEN)
             if not is_known:
                 raise HandOver(Reason.HOOK)
             for hook, expected in hooks:
-                found = getattr(self, hook, None)
-                if fallback is not stock or getattr(found, "__func__", found) is not expected:
+                if getattr(actual, hook, None) is not expected or hook in self.__dict__:
                     raise HandOver(Reason.OVERRIDDEN)
             result, reason = native(self, *args, **kwargs), None
         except HandOver as handover:
@@ -123,11 +129,9 @@ def _dispatcher(cls: type, name: str, method: Method) -> Function:
         # Outside the handler, so that scikit-learn's errors are not chained to ours.
         if reason is not None:
             result = fallback(self, *args, **kwargs)
-        if observers or logger.isEnabledFor(logging.INFO):
-            route, why = (
-                _ferrolane.last_call() or ("", "") if reason is None else ("sklearn", reason.value)
-            )
-            record(Call(f"{actual.__name__}.{name}", route, why, perf_counter() - start))
+        if start is not None:
+            where = _ferrolane.last_call() if reason is None else ("sklearn", reason.value)
+            record(Call(f"{actual.__name__}.{name}", *(where or ("", "")), perf_counter() - start))
         return result
 
     return proxy

@@ -3,6 +3,7 @@
 import ctypes
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +22,8 @@ __all__ = [
     "torch_allocator",
     "trim",
 ]
+
+_TORCH_CHECK_FAIL = "_ZN3c106detail14torchCheckFailEPKcS2_jS2_"
 
 _COUNTS = (
     "current",
@@ -108,6 +111,11 @@ def torch_allocator() -> Any:
     allocator = torch.cuda.memory.CUDAPluggableAllocator(
         path, "ferrolane_torch_allocate", "ferrolane_torch_free"
     )
-    record_stream = ctypes.CDLL(path).ferrolane_torch_record_stream
+    ours, c10 = (
+        ctypes.CDLL(path),
+        ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libc10.so")),
+    )
+    ours.ferrolane_torch_throw_with(c10[_TORCH_CHECK_FAIL])
+    record_stream = ours.ferrolane_torch_record_stream
     allocator.allocator().set_record_stream_fn(ctypes.cast(record_stream, ctypes.c_void_p).value)
     return allocator

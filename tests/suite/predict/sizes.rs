@@ -149,3 +149,35 @@ fn gpu_memory_does_not_grow_with_the_rows() {
     });
     assert!(peaks[0] == peaks[1] && peaks[0].0 <= 32 * MIB && peaks[0].1 <= 16 * MIB, "{peaks:?}");
 }
+
+/// Each kernel and each path within it, in few enough launches for the race detector.
+#[test]
+#[ignore = "needs a GPU"]
+fn every_kernel() {
+    fn check<F: ferrolane::Float>(routes: &[Route]) {
+        let grid =
+            |rows, cols, seed| normal::<f64>(rows, cols, seed).mapv(|x| F::from_f64(x.round()));
+        for (rows, d, k) in [
+            (5, 3, 40),
+            (140, 4, 1),
+            (140, 3, 3),
+            (140, 37, 1),
+            (140, 37, 8),
+            (270, 19, 40),
+            (140, 19, 130),
+        ] {
+            for x in [grid(rows, d, 0), grid(d, rows, 0).reversed_axes()] {
+                check_kmeans(routes, x.view(), grid(k, d, 1).view());
+                check_linear(routes, x.view(), grid(k, d, 1).view());
+            }
+        }
+        check_linear(
+            routes,
+            normal::<f64>(99, 5, 0).mapv(|x| x as i8).view(),
+            grid(1, 5, 1).view(),
+        );
+    }
+    let routes = &routes::on_card(&gpu(), &[Preset::Cuda])[1..];
+    check::<f32>(routes);
+    check::<f64>(routes);
+}
