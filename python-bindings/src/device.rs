@@ -38,13 +38,13 @@ pub struct Layout {
 
 enum Owner {
     Theirs(#[allow(dead_code)] Py<PyAny>),
-    Ours(Arc<Lent>),
+    Ours(Arc<Shared>),
 }
 
 /// Memory that other libraries may have used on streams that we never heard of.
-pub struct Lent(DeviceBuffer<u8>);
+pub struct Shared(DeviceBuffer<u8>);
 
-impl Drop for Lent {
+impl Drop for Shared {
     fn drop(&mut self) {
         release("a result on the GPU", || self.0.stream().device().synchronize());
     }
@@ -166,7 +166,7 @@ impl DeviceArray {
         })?
         .or_raise()?;
         layout.ptr = buffer.ptr();
-        Ok(Self { layout, stream: stream.clone(), owner: Owner::Ours(Arc::new(Lent(buffer))) })
+        Ok(Self { layout, stream: stream.clone(), owner: Owner::Ours(Arc::new(Shared(buffer))) })
     }
 
     #[getter]
@@ -188,7 +188,7 @@ impl DeviceArray {
 
     #[getter(__cuda_array_interface__)]
     fn interface<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        self.lent()?;
+        self.shared()?;
         let interface = PyDict::new(py);
         interface.set_item("version", 3)?;
         interface.set_item("shape", self.shape(py)?)?;
@@ -208,20 +208,20 @@ impl DeviceArray {
         py: Python<'py>,
         _options: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
-        dlpack::export(py, self.layout.clone(), self.ordinal(), self.lent()?.clone())
+        dlpack::export(py, self.layout.clone(), self.ordinal(), self.shared()?.clone())
     }
 
     /// The bytes of an array of ours.
     fn tobytes(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
-        let lent = self.lent()?;
-        detached(py, || lent.0.to_vec())?.or_raise()
+        let shared = self.shared()?;
+        detached(py, || shared.0.to_vec())?.or_raise()
     }
 }
 
 impl DeviceArray {
-    fn lent(&self) -> PyResult<&Arc<Lent>> {
+    fn shared(&self) -> PyResult<&Arc<Shared>> {
         match &self.owner {
-            Owner::Ours(lent) => Ok(lent),
+            Owner::Ours(shared) => Ok(shared),
             Owner::Theirs(_) => Err(invalid("an imported array cannot be exported again")),
         }
     }

@@ -14,7 +14,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
 
-use crate::device::{Layout, Lent};
+use crate::device::{Layout, Shared};
 use crate::errors::invalid;
 
 pub const CUDA: DLDeviceType = DLDeviceType::CUDA;
@@ -88,14 +88,14 @@ pub fn import<'py>(
 struct Exported {
     tensor: DLManagedTensor,
     layout: Layout,
-    memory: Arc<Lent>,
+    memory: Arc<Shared>,
 }
 
 pub fn export(
     py: Python<'_>,
     mut layout: Layout,
     ordinal: u32,
-    memory: Arc<Lent>,
+    memory: Arc<Shared>,
 ) -> PyResult<Bound<'_, PyCapsule>> {
     unsafe extern "C" fn delete(tensor: *mut DLManagedTensor) {
         // SAFETY: it is the box made below, and DLPack calls this once.
