@@ -34,6 +34,7 @@ stage_racecheck() {
 
 stage_examples() {
     step python3 -m pytest -q -p no:cacheprovider --gpu tests/examples
+    step kmeans_fit
     step append_blocks
     step cust_interop
 }

@@ -7,6 +7,8 @@ mod device;
 mod dlpack;
 #[deny(unsafe_code)]
 mod errors;
+#[deny(unsafe_code)]
+mod fit;
 mod hooks;
 mod host;
 #[deny(unsafe_code)]
@@ -24,6 +26,8 @@ mod _ferrolane {
     use crate::device::DeviceArray;
     #[pymodule_export]
     use crate::errors::{GpuError, NotFinite};
+    #[pymodule_export]
+    use crate::fit::fit_kmeans;
     #[pymodule_export]
     use crate::memory::{DeviceBlock, PinnedBlock, configure_memory, memory_snapshot, trim};
     #[pymodule_export]

@@ -25,7 +25,7 @@ CLASSES = [
     cluster.KMeans,
     cluster.MiniBatchKMeans,
 ]
-METHODS = ("fit", "predict", "transform", "score")
+METHODS = ("fit", "predict", "transform", "fit_transform", "score")
 
 
 def methods_of(cls):

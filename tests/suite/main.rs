@@ -3,5 +3,6 @@
 //! Tests that need a GPU are ignored; `--include-ignored` runs them, and then no GPU is a failure.
 
 mod alloc;
+mod fit;
 mod predict;
 mod support;

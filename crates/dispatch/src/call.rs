@@ -30,7 +30,7 @@ pub enum Route {
     Cpu,
     /// Every row on the GPU.
     Gpu,
-    /// Some rows on each.
+    /// Some of the work on each.
     CpuAndGpu,
 }
 

@@ -40,6 +40,9 @@ pub enum Error {
         /// Its columns.
         columns: usize,
     },
+    /// The progress callback asked to stop.
+    #[error("the fit was interrupted")]
+    Interrupted,
     /// An environment variable could not be read.
     #[error("{variable}: {problem}")]
     Setting {

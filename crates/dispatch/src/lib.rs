@@ -37,6 +37,8 @@ pub use ferrolane_alloc as alloc;
 pub use ferrolane_kernels::Simd;
 pub use input::{DeviceView, Element, Float, Promoted};
 pub use kmeans::KMeans;
+pub use kmeans::fit::Progress;
+pub use kmeans::params::{Init, KMeansFit, KMeansParams};
 pub use linear::LinearRegression;
 pub use ndarray;
 pub use runtime::Runtime;
@@ -47,7 +49,9 @@ pub mod internal {
     pub use crate::config::{log_level, parse_threads};
     pub use crate::execute::{on_device, on_host};
     pub use crate::gpu::Destination;
-    pub use crate::kmeans::{centres, score};
+    pub use crate::kmeans::fit::{Plan, fit};
+    pub use crate::kmeans::seeding::Start;
+    pub use crate::kmeans::{centres, check_weights, score};
     pub use crate::linear::linear;
     pub use crate::sink::Sink;
 }

@@ -19,6 +19,8 @@ def _private(module: str, name: str) -> Any:
 
 
 check_sample_weight = _private("sklearn.utils.validation", "_check_sample_weight")
+fit_context = _private("sklearn.base", "_fit_context")
+openmp_threads = _private("sklearn.utils._openmp_helpers", "_openmp_effective_n_threads")
 wrap_method_output = _private("sklearn.utils._set_output", "_wrap_method_output")
 
 if tuple(map(int, re.findall(r"\d+", sklearn.__version__)[:2])) > NEWEST_KNOWN:

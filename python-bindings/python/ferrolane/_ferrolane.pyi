@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self, final
 
 import numpy as np
@@ -17,6 +17,7 @@ __all__ = [
     "configure_memory",
     "defaults",
     "describe",
+    "fit_kmeans",
     "last_call",
     "log_level",
     "memory_snapshot",
@@ -107,3 +108,12 @@ def memory_snapshot(context: Settings | None) -> str | None: ...
 def configure_memory(preset: str | None, changes: Sequence[tuple[str, str]]) -> None: ...
 def trim() -> None: ...
 def check_environment() -> None: ...
+def fit_kmeans(
+    x: NDArray[Any] | tuple[NDArray[Any], ...],
+    weights: NDArray[np.float64] | None,
+    starts: Sequence[tuple[int, NDArray[np.float64]] | NDArray[Any] | list[int]],
+    limits: tuple[int, int, float],
+    double: bool,
+    say: Callable[[str], object] | None,
+    context: Settings | None,
+) -> tuple[NDArray[np.float64], NDArray[np.int32], float, int, float]: ...

@@ -4,7 +4,9 @@ from enum import StrEnum
 
 
 class Reason(StrEnum):
-    FIT = "fit is not accelerated"
+    FIT = "fit is not accelerated for linear models"
+    FIT_ON_GPU = "fit is not accelerated for device arrays"
+    CALLABLE_INIT = "init is a callable"
     SPARSE = "the input is sparse"
     DTYPE = "the input is not real numbers of up to 64 bits"
     ARRAY_API = "array API dispatch is on and the input is not from NumPy"

@@ -62,13 +62,25 @@ def read(estimator: Any, X: Any, features: int, dtype: object) -> NDArray[Any] |
         return X
     if sparse.issparse(X):
         raise HandOver(Reason.SPARSE)
-    rows, width = _in_place(estimator, X) or _converted(estimator, X, dtype)
+    rows, width = _in_place(estimator, X, False) or _converted(estimator, X, dtype, False)
     if width != features:
         raise HandOver(Reason.MODEL)
     return rows
 
 
-def _in_place(estimator: Any, X: Any) -> tuple[Rows, int] | None:
+def read_for_fit(
+    estimator: Any, X: Any, dtype: object
+) -> tuple[Any, tuple[int, int], np.dtype[Any]]:
+    """Host input in one piece, with its shape and type. This records the estimator's features."""
+    found = _in_place(estimator, X, True)
+    # A fit reads X many times, so a frame that is stored in pieces is joined once.
+    if found is None or isinstance(found[0].pieces, Iterator):
+        found = _converted(estimator, X, dtype, True)
+    rows, width = found
+    return next(iter(rows.pieces)), (rows.length, width), rows.dtype
+
+
+def _in_place(estimator: Any, X: Any, reset: bool) -> tuple[Rows, int] | None:
     if isinstance(X, np.ndarray):
         if X.ndim != 2 or not X.size or X.dtype.char not in REAL or isinstance(X, np.matrix):
             return None
@@ -86,15 +98,15 @@ def _in_place(estimator: Any, X: Any) -> tuple[Rows, int] | None:
         rows = Rows((view,), len(X), np.dtype(view.typestr), original)
     else:
         return None
-    validate_data(estimator, X, reset=False, skip_check_array=True)
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
     return rows, X.shape[1]
 
 
-def _converted(estimator: Any, X: Any, dtype: object) -> tuple[Rows, int]:
+def _converted(estimator: Any, X: Any, dtype: object, reset: bool) -> tuple[Rows, int]:
     is_foreign = hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray)
     if is_foreign and get_config()["array_api_dispatch"]:
         raise HandOver(Reason.ARRAY_API)
-    X = validate_data(estimator, X, reset=False, accept_sparse=True, dtype=dtype)
+    X = validate_data(estimator, X, reset=reset, accept_sparse=True, dtype=dtype)
     if sparse.issparse(X):
         raise HandOver(Reason.SPARSE)
     if X.dtype.char not in REAL:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from . import _compat, _ferrolane, _kmeans, _linear
+from . import _compat, _ferrolane, _kmeans, _kmeans_fit, _linear
 from ._handover import HandOver, Reason
 from ._profile import Call, logger, observers, record
 
@@ -39,7 +39,8 @@ _METHODS = {
     "KMeans": {
         **_CLUSTERS,
         "score": Method(_kmeans.score, ("_check_test_data",)),
-        "fit": Method(_fit),
+        "fit": Method(_kmeans_fit.fit, ("_init_centroids", "_check_params_vs_input")),
+        "fit_transform": Method(_kmeans_fit.fit_transform, ("_check_test_data", "_transform")),
     },
     "MiniBatchKMeans": _CLUSTERS,
 }
@@ -79,10 +80,10 @@ def _put(cls: type, name: str, proxy: Function) -> None:
     stock = _stock(cls, cls, name)
     # Stock's signature is for metadata routing, and this class's name is for pickle.
     functools.update_wrapper(proxy, stock)
-    if name == "transform":
+    if name in ("transform", "fit_transform"):
         if _compat.wrap_method_output is None:
             return
-        proxy = _compat.wrap_method_output(proxy, name)
+        proxy = _compat.wrap_method_output(proxy, "transform")
     proxy.__module__, proxy.__qualname__ = cls.__module__, f"{cls.__qualname__}.{name}"
     setattr(proxy, _REPLACED, (proxy, vars(cls).get(name)))
     setattr(cls, name, proxy)

@@ -1,4 +1,4 @@
-//! KMeans predict, score and transform.
+//! KMeans predict, score and transform, and the passes of a fit.
 //!
 //! A label is defined in [`exact`]. It is found by a fast [`screen`], and rows that the screen
 //! cannot decide are confirmed by the definition.
@@ -8,6 +8,7 @@ mod cpu;
 pub(crate) mod exact;
 #[allow(unsafe_code)]
 mod gpu;
+pub mod pass;
 mod screen;
 
 use bytemuck::cast_slice;
@@ -159,7 +160,7 @@ impl<T: Real> RowOp for Op<'_, T> {
         let mut labels = vec![0; rows];
         let found =
             simd.run(cpu::Assign::new(centres, screen, x, Output::new(&mut labels).typed(rows)));
-        simd.run::<T, _>(cpu::Measure { centres, x, labels: &labels, out: out.typed(rows) });
+        pass::measure(simd, x, centres, &labels, out);
         found
     }
 

@@ -5,35 +5,8 @@ use std::mem::MaybeUninit;
 use crate::kmeans::{Centres, exact};
 use crate::matrix::HostMatrix;
 use crate::op::Found;
-use crate::panel::{self, Packed, RowTiles};
+use crate::panel::{self, Packed};
 use crate::simd::{Real, Vector, Vectorised};
-
-/// The exact squared distance from each row to the centre that it is labelled with.
-pub struct Measure<'a> {
-    pub centres: &'a Centres,
-    pub x: &'a HostMatrix<'a>,
-    pub labels: &'a [i32],
-    pub out: &'a mut [MaybeUninit<f64>],
-}
-
-impl<T: Real> Vectorised<T> for Measure<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<V: Vector<T = T>>(self) {
-        let mut tiles = RowTiles::<T>::new(self.x, 1);
-        while let Some(tile) = tiles.next() {
-            for (i, row) in (tile.first_row..).take(tile.rows).enumerate() {
-                // SAFETY: this is one of the tile's rows.
-                let values = unsafe { std::slice::from_raw_parts(tile.row(i), self.x.cols()) };
-                self.out[row].write(exact::squared_distance(
-                    values,
-                    self.centres.centre(self.labels[row] as usize),
-                ));
-            }
-        }
-    }
-}
 
 /// The distance from each row to each centre, from differences, which unlike the screen's
 /// expansion cannot cancel.

@@ -3,10 +3,11 @@
 mod distances;
 mod few;
 mod many;
+pub mod sums;
 
 use std::mem::MaybeUninit;
 
-pub use distances::{Measure, Transform};
+pub use distances::Transform;
 
 use super::screen::Screen;
 use super::{Centres, exact};

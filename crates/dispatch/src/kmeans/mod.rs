@@ -1,5 +1,10 @@
 //! KMeans.
 
+mod data;
+pub mod fit;
+pub mod params;
+pub mod seeding;
+
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
@@ -143,15 +148,29 @@ pub fn score(
     weights: Option<ArrayView1<'_, f64>>,
     run: impl FnOnce(Sink<'_>) -> Result<()>,
 ) -> Result<f64> {
-    if let Some(count) = weights.map(|weights| weights.len()).filter(|&count| count != rows) {
-        return Err(Error::Invalid(format!("there are {count} weights, but X has {rows} rows")));
-    }
+    let total = Mutex::default();
+    with_weights(rows, weights, |weights| run(Sink::Sum { weights, total: &total }))?;
+    Ok(-lock(&total).value())
+}
+
+/// Calls `then` with the weights as a checked slice.
+fn with_weights<T>(
+    rows: usize,
+    weights: Option<ArrayView1<'_, f64>>,
+    then: impl FnOnce(Option<&[f64]>) -> Result<T>,
+) -> Result<T> {
     let copy = weights.filter(|weights| !weights.is_standard_layout());
     let copy =
         copy.map(|weights| host_matrix(weights.insert_axis(Axis(1))).to_f64()).transpose()?;
     let weights = copy.as_deref().or(weights.and_then(|weights| weights.to_slice()));
-    require_finite("the array of weights", Found::among(weights.unwrap_or_default()))?;
-    let total = Mutex::default();
-    run(Sink::Sum { weights, total: &total })?;
-    Ok(-lock(&total).value())
+    check_weights(rows, weights)?;
+    then(weights)
+}
+
+/// Checks that there is a finite weight for each row, if there are any.
+pub fn check_weights(rows: usize, weights: Option<&[f64]>) -> Result<()> {
+    if let Some(count) = weights.map(<[f64]>::len).filter(|&count| count != rows) {
+        return Err(Error::Invalid(format!("there are {count} weights, but X has {rows} rows")));
+    }
+    require_finite("the array of weights", Found::among(weights.unwrap_or_default()))
 }

@@ -1,0 +1,36 @@
+//! The passes of a fit over some rows, on this thread. Each gives the same bits on every
+//! instruction set, since it sums in row order with no fused multiply-add.
+
+use super::Centres;
+use super::cpu::sums::{ByLabel, EachRow, Measure, Moments, Visit};
+use crate::{HostMatrix, Output, Precision, Simd};
+
+fn each_row(simd: Simd, x: &HostMatrix<'_>, visit: impl Visit) {
+    match x.precision() {
+        Precision::Single => simd.run::<f32, _>(EachRow { x, visit }),
+        Precision::Double => simd.run::<f64, _>(EachRow { x, visit }),
+    }
+}
+
+/// Adds the offsets from `origin` to the first half of `totals`, and their squares to the second.
+pub fn add_moments(simd: Simd, x: &HostMatrix<'_>, origin: &[f64], totals: &mut [f64]) {
+    let (sums, squares) = totals.split_at_mut(x.cols());
+    each_row(simd, x, Moments { origin, sums, squares });
+}
+
+/// `sums` has a row for each label: the weighted offsets from `origin`, and then the weight.
+pub fn add_by_label(
+    simd: Simd,
+    x: &HostMatrix<'_>,
+    labels: &[i32],
+    weights: Option<&[f64]>,
+    origin: &[f64],
+    sums: &mut [f64],
+) {
+    each_row(simd, x, ByLabel { labels, weights, origin, sums });
+}
+
+/// Writes each row's exact squared distance, as an `f64`, to the centre that it is labelled with.
+pub fn measure(simd: Simd, x: &HostMatrix<'_>, centres: &Centres, labels: &[i32], out: Output<'_>) {
+    each_row(simd, x, Measure { centres, labels, out: out.typed(x.rows()) });
+}

@@ -1,0 +1,110 @@
+"""KMeans fits, against scikit-learn's."""
+
+import os
+import re
+import signal
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+from models import natively
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import cluster
+from sklearn.datasets import load_digits, load_iris, load_wine
+from sklearn.exceptions import ConvergenceWarning
+
+import ferrolane
+
+
+def tie_free(load):
+    X = load().data
+    return X if load is load_wine else X + np.random.default_rng(0).normal(0, 1e-6, X.shape)
+
+
+@pytest.mark.parametrize("load", [load_wine, load_iris, load_digits])
+@pytest.mark.parametrize(
+    ("settings", "weighted"),
+    [
+        ({}, False),
+        ({"n_init": 3, "tol": 0}, True),
+        ({"init": "random", "n_init": 2, "max_iter": 5}, True),
+        ({"algorithm": "elkan", "tol": 0.01}, False),
+    ],
+)
+def test_the_same_seed_gives_scikit_learns_clustering(load, settings, weighted):
+    X = tie_free(load)
+    weights = np.random.default_rng(1).random(len(X)) if weighted else None
+    for seed in range(10):
+        generators = np.random.RandomState(seed), np.random.RandomState(seed)
+        stock = cluster.KMeans(random_state=generators[0], **settings).fit(X, sample_weight=weights)
+        with natively():
+            ours = ferrolane.KMeans(random_state=generators[1], **settings).fit(
+                X, sample_weight=weights
+            )
+        assert_array_equal(ours.labels_, stock.labels_, strict=True)
+        assert (ours.n_iter_, ours.inertia_) == (stock.n_iter_, pytest.approx(stock.inertia_, 1e-9))
+        assert_allclose(ours.cluster_centers_, stock.cluster_centers_, atol=1e-9, strict=True)
+        assert vars(ours).keys() == vars(stock).keys()
+        assert generators[0].rand() == generators[1].rand()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+def test_frames_and_types_fit_in_place_and_stock_can_use_the_result(dtype, rng):
+    X = rng.integers(0, 999, (3000, 4)).astype(dtype)
+    frame, before = pd.DataFrame({f"x{j}": X[:, j] for j in range(4)}), X.copy()
+    with natively():
+        model = ferrolane.KMeans(5, random_state=0, copy_x=False).fit(X)
+        framed = ferrolane.KMeans(5, random_state=0).set_output(transform="pandas")
+        assert_allclose(framed.fit_transform(frame), model.transform(X), rtol=1e-6)
+        assert_array_equal(framed.fit_predict(frame), model.labels_)
+    assert_array_equal(X, before)
+    assert list(framed.feature_names_in_) == list(frame)
+    assert model.cluster_centers_.dtype == (dtype if dtype == "f4" else "f8")
+    assert_array_equal(cluster.KMeans.predict(model, X), model.labels_)
+
+
+def test_fewer_distinct_rows_than_centres_warns():
+    with natively(), pytest.warns(ConvergenceWarning, match=r"distinct clusters \(2\)"):
+        model = ferrolane.KMeans(4, random_state=0).fit([[0.0], [1.0]] * 5)
+    assert set(model.cluster_centers_.flat) == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("settings", "X", "weights"),
+    [
+        ({"n_clusters": 8}, np.ones((2, 3)), None),
+        ({"max_iter": 0}, np.eye(3), None),
+        ({"init": np.ones((2, 2))}, np.eye(3), None),
+        ({}, np.full((3, 3), np.nan), None),
+        ({}, np.eye(3), [1, 2]),
+        ({}, np.ones(3), None),
+    ],
+)
+def test_a_bad_fit_gets_scikit_learns_error_and_keeps_the_last_one(settings, X, weights):
+    with pytest.raises(ValueError) as stock:
+        cluster.KMeans(2).set_params(**settings).fit(X, sample_weight=weights)
+    model = ferrolane.KMeans(2).fit([[0.0], [1.0]])
+    with pytest.raises(stock.type, match=re.escape(str(stock.value))):
+        model.set_params(**settings).fit(X, sample_weight=weights)
+    assert_array_equal(model.predict([[0.0], [1.0]]), model.labels_)
+
+
+@pytest.mark.parametrize("tol", [0, 0.05])
+def test_verbose_prints_scikit_learns_lines(tol, capsys):
+    def printed(cls):
+        cls(3, random_state=0, verbose=1, tol=tol).fit(tie_free(load_iris))
+        return re.sub(
+            r"\d+\.\d+", lambda number: f"{float(number[0]):.6g}", capsys.readouterr().out
+        )
+
+    assert printed(ferrolane.KMeans) == printed(cluster.KMeans)
+
+
+def test_ctrl_c_ends_a_long_fit_and_leaves_everything_usable(rng):
+    model, X = ferrolane.KMeans(500, n_init=1000, tol=0), rng.random((20_000, 30))
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X)
+    assert not hasattr(model, "n_features_in_")
+    assert ferrolane.KMeans(1).fit([[1.0], [3.0]]).inertia_ == 2
