@@ -21,8 +21,11 @@ const PART_ELEMENTS: usize = 1 << 17;
 /// More parts balance better; each has sums of its own to clear and merge.
 const MAX_PARTS: usize = 128;
 
-/// The most elements in all the parts' sums together.
-const MAX_PARTIAL_SUMS: usize = 8 << 20;
+/// A part also has this many elements for each of its sums, whose fresh pages are slow to touch.
+const ELEMENTS_PER_SUM: usize = 48;
+
+/// The most elements in all the parts' sums together, which the heap serves without new pages.
+const MAX_PARTIAL_SUMS: usize = 2 << 20;
 
 /// Labelling is cut into calls of about this many CPU seconds, between which a fit can be stopped.
 const SECONDS_BETWEEN_REPORTS: f64 = 0.2;
@@ -92,7 +95,7 @@ impl<'a> Data<'a> {
 
     /// The rows in each part, for a pass that keeps `sums` numbers for each.
     pub fn part_rows(&self, sums: usize) -> usize {
-        let parts = self.x.rows().saturating_mul(self.x.cols()) / PART_ELEMENTS.max(4 * sums);
+        let parts = self.x.rows().saturating_mul(self.x.cols()) / PART_ELEMENTS.max(ELEMENTS_PER_SUM * sums);
         self.x.rows().div_ceil(parts.min(MAX_PARTS).min(MAX_PARTIAL_SUMS / sums).max(1))
     }
 
