@@ -27,7 +27,7 @@ pub enum Given<'py> {
 /// The centres as flat `f64`, the labels, the inertia, the iterations and the absolute tolerance.
 type Fitted<'py> = (Bound<'py, PyArray1<f64>>, Bound<'py, PyArray1<i32>>, f64, usize, f64);
 
-/// `limits` is `n_clusters`, `max_iter` and `tol`. `say` gets the lines of `verbose`.
+/// `limits` is `n_clusters`, `max_iter` and `tol`. `say` gets the events that `verbose` prints.
 #[pyfunction]
 pub fn fit_kmeans<'py>(
     x: &Bound<'py, PyAny>,
@@ -65,11 +65,12 @@ pub fn fit_kmeans<'py>(
 
     let (mut raised, mut checked) = (None, Instant::now());
     let mut progress = |progress| {
-        let line = say.as_ref().and_then(|say| Some((say, describe(progress)?)));
-        if line.is_some() || checked.elapsed() > SIGNAL_CHECKS {
+        let event = say.as_ref().and_then(|say| Some((say, describe(progress)?)));
+        if event.is_some() || checked.elapsed() > SIGNAL_CHECKS {
             // `None` while the interpreter shuts down, when there is nobody left to tell.
             let attend = |py: Python<'_>| {
-                line.map_or(Ok(()), |(say, line)| say.call1(py, (line,)).map(drop))
+                event
+                    .map_or(Ok(()), |(say, event)| say.call1(py, event).map(drop))
                     .and_then(|()| py.check_signals())
             };
             (raised, checked) = (Python::try_attach(attend).and_then(Result::err), Instant::now());
@@ -89,20 +90,14 @@ pub fn fit_kmeans<'py>(
     ))
 }
 
-/// The line that scikit-learn prints at this point, which programs may be reading.
-fn describe(progress: Progress) -> Option<String> {
+/// The name of an event, its iteration, and its numbers.
+fn describe(progress: Progress) -> Option<(&'static str, usize, Vec<f64>)> {
     Some(match progress {
-        Progress::Started { .. } => "Initialization complete".into(),
-        Progress::Iteration { iteration, inertia, .. } => {
-            format!("Iteration {iteration}, inertia {:?}.", inertia?)
-        }
-        Progress::Converged { iteration, shift: None, .. } => {
-            format!("Converged at iteration {iteration}: strict convergence.")
-        }
+        Progress::Started { .. } => ("started", 0, Vec::new()),
+        Progress::Iteration { iteration, inertia, .. } => ("iteration", iteration, vec![inertia?]),
+        Progress::Converged { iteration, shift: None, .. } => ("settled", iteration, Vec::new()),
         Progress::Converged { iteration, shift: Some((shift, limit)), .. } => {
-            format!(
-                "Converged at iteration {iteration}: center shift {shift:?} within tolerance {limit:?}."
-            )
+            ("within", iteration, vec![shift, limit])
         }
         _ => return None,
     })

@@ -91,9 +91,10 @@ def test_a_bad_fit_gets_scikit_learns_error_and_keeps_the_last_one(settings, X, 
 
 
 @pytest.mark.parametrize("tol", [0, 0.05])
-def test_verbose_prints_scikit_learns_lines(tol, capsys):
+@pytest.mark.parametrize("algorithm", ["lloyd", "elkan"])
+def test_verbose_prints_scikit_learns_lines(algorithm, tol, capsys):
     def printed(cls):
-        cls(3, random_state=0, verbose=1, tol=tol).fit(tie_free(load_iris))
+        cls(3, random_state=0, verbose=1, tol=tol, algorithm=algorithm).fit(tie_free(load_iris))
         return re.sub(
             r"\d+\.\d+", lambda number: f"{float(number[0]):.6g}", capsys.readouterr().out
         )
@@ -108,3 +109,24 @@ def test_ctrl_c_ends_a_long_fit_and_leaves_everything_usable(rng):
         model.fit(X)
     assert not hasattr(model, "n_features_in_")
     assert ferrolane.KMeans(1).fit([[1.0], [3.0]]).inertia_ == 2
+
+
+def test_repeated_rows_settle_though_their_means_round():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(4, 2))[rng.integers(4, size=100)]
+        with pytest.warns(ConvergenceWarning):
+            model = ferrolane.KMeans(6, init="random", n_init=1, random_state=seed).fit(X)
+        assert model.n_iter_ < 10
+        assert model.inertia_ < 1e-20
+
+
+def test_a_heavy_outlier_is_relocated_without_spoiling_its_old_cluster():
+    model = ferrolane.KMeans(2, init=[[0], [-5]], max_iter=1)
+    model.fit([[1], [2], [3], [1e9]], sample_weight=[1, 1, 1, 1e20])
+    assert model.inertia_ == pytest.approx(2)
+
+
+def test_parameters_may_be_any_integers(rng):
+    model = ferrolane.KMeans(np.uint8(60), max_iter=10**30).fit(rng.random((200, 2)))
+    assert len(set(model.labels_)) == 60

@@ -114,6 +114,6 @@ def fit_kmeans(
     starts: Sequence[tuple[int, NDArray[np.float64]] | NDArray[Any] | list[int]],
     limits: tuple[int, int, float],
     double: bool,
-    say: Callable[[str], object] | None,
+    say: Callable[[str, int, list[float]], object] | None,
     context: Settings | None,
 ) -> tuple[NDArray[np.float64], NDArray[np.int32], float, int, float]: ...

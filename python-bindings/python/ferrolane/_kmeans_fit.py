@@ -1,7 +1,9 @@
 """Fitting KMeans. Random numbers are drawn here, just as scikit-learn draws them."""
 
 import math
+import sys
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,22 @@ from ._device import is_on_gpu
 from ._ferrolane import NotFinite, fit_kmeans
 from ._handover import HandOver, Reason
 from ._inputs import FLOAT32, FLOAT64, read_for_fit, tolerate
+
+# scikit-learn's lines, which programs may be reading.
+_VERBOSE = {
+    "started": "Initialization complete",
+    "iteration": "Iteration {0}, inertia {1}{stop}",
+    "settled": "Converged at iteration {0}: strict convergence.",
+    "within": "Converged at iteration {0}: center shift {1} within tolerance {limit}.",
+}
+
+
+def _say(self: Any, event: str, iteration: int, numbers: list[float]) -> None:
+    stop, limit = (
+        "" if self._algorithm == "elkan" else ".",
+        numbers[-1] if numbers and self.tol else 0,
+    )
+    print(_VERBOSE[event].format(iteration, *numbers, stop=stop, limit=limit))
 
 
 def _refuse_what_is_not_covered(self: Any, X: Any) -> None:
@@ -58,7 +76,12 @@ def fit(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
 
 def fit_transform(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
     _refuse_what_is_not_covered(self, X)
-    return _kmeans.transform(self.fit(X, sample_weight=sample_weight), X)
+    self.fit(X, sample_weight=sample_weight)
+    try:
+        return _kmeans.transform(self, X)
+    except HandOver:
+        # Handing the whole call over would fit again.
+        return self._transform(self._check_test_data(X))
 
 
 def _fit(self: Any, X: Any, sample_weight: Any) -> None:
@@ -69,8 +92,8 @@ def _fit(self: Any, X: Any, sample_weight: Any) -> None:
     weights = _compat.check_sample_weight(sample_weight, np.empty((rows, 0)), dtype=dtype)
     starts = _starts(self, weights, features)
     exact_weights = None if sample_weight is None else np.require(weights, np.float64, ["C", "A"])
-    limits = self.n_clusters, self.max_iter, self.tol
-    say = print if self.verbose else None
+    limits = self.n_clusters, min(int(self.max_iter), sys.maxsize), self.tol
+    say = partial(_say, self) if self.verbose else None
     try:
         result = fit_kmeans(
             piece, exact_weights, starts, limits, dtype is FLOAT64, say, context.get()
@@ -85,7 +108,7 @@ def _fit(self: Any, X: Any, sample_weight: Any) -> None:
 
 
 def _starts(self: Any, weights: NDArray[Any], features: int) -> list[Any]:
-    random, rows, k = check_random_state(self.random_state), len(weights), self.n_clusters
+    random, rows, k = check_random_state(self.random_state), len(weights), int(self.n_clusters)
     if not isinstance(self.init, str):
         centers = check_array(self.init, dtype=weights.dtype)
         self._validate_center_shape(np.empty((0, features)), centers)

@@ -95,7 +95,8 @@ impl<'a> Data<'a> {
 
     /// The rows in each part, for a pass that keeps `sums` numbers for each.
     pub fn part_rows(&self, sums: usize) -> usize {
-        let parts = self.x.rows().saturating_mul(self.x.cols()) / PART_ELEMENTS.max(ELEMENTS_PER_SUM * sums);
+        let parts = self.x.rows().saturating_mul(self.x.cols())
+            / PART_ELEMENTS.max(ELEMENTS_PER_SUM * sums);
         self.x.rows().div_ceil(parts.min(MAX_PARTS).min(MAX_PARTIAL_SUMS / sums).max(1))
     }
 

@@ -175,7 +175,17 @@ fn checked(values: Vec<f64>, features: usize) -> Result<Centres> {
 fn means(data: &Data<'_>, origin: &[f64], centres: &Centres, labels: &[i32]) -> Result<Vec<f64>> {
     let features = origin.len();
     let mut sums = data.sum_by_label(centres.count(), labels, origin)?;
-    relocate_empty(data, origin, centres, labels, &mut sums)?;
+    let empty: Vec<_> = (0..centres.count())
+        .filter(|cluster| sums[cluster * (features + 1) + features] == 0.0)
+        .collect();
+    if !empty.is_empty() {
+        // Summed afresh, since taking a far row out of its cluster's sum would cancel.
+        sums = data.sum_by_label(
+            centres.count(),
+            &relocate(data, origin, centres, labels, &empty)?,
+            origin,
+        )?;
+    }
     let clusters = || sums.chunks_exact(features + 1);
     let heaviest =
         clusters().rev().max_by(|a, b| a[features].total_cmp(&b[features])).unwrap_or_default();
@@ -187,36 +197,33 @@ fn means(data: &Data<'_>, origin: &[f64], centres: &Centres, labels: &[i32]) -> 
         .collect())
 }
 
-/// Gives the empty clusters the rows that are farthest from their centres.
-fn relocate_empty(
+/// The labels once the `empty` clusters have taken the rows that are farthest from their centres.
+fn relocate(
     data: &Data<'_>,
     origin: &[f64],
     centres: &Centres,
     labels: &[i32],
-    sums: &mut [f64],
-) -> Result<()> {
-    let width = origin.len() + 1;
-    let empty: Vec<_> =
-        (0..centres.count()).filter(|cluster| sums[(cluster + 1) * width - 1] == 0.0).collect();
-    if empty.is_empty() {
-        return Ok(());
-    }
-    let mut nearness = data.distances(centres, labels)?;
-    // With fewer distinct rows than centres there is nothing to gain.
-    if nearness.iter().all(|&distance| distance == 0.0) {
-        return Ok(());
-    }
-    nearness.iter_mut().for_each(|distance| *distance = -*distance);
-    for (&cluster, row) in empty.iter().zip(least(&nearness, empty.len())) {
-        let (values, old) = (data.x.slice(row..row + 1).to_f64()?, labels[row] as usize);
-        for (j, offset) in
-            values.iter().zip(origin).map(|(x, origin)| x - origin).chain([1.0]).enumerate()
-        {
-            sums[old * width + j] -= data.weight(row) * offset;
-            sums[cluster * width + j] = data.weight(row) * offset;
+    empty: &[usize],
+) -> Result<Vec<i32>> {
+    // The mean of equal rows misses them by this much rounding.
+    let rounding = |centre: &[f64]| -> f64 {
+        let errors = centre
+            .iter()
+            .zip(origin)
+            .map(|(c, origin)| f64::EPSILON * (c.abs() + labels.len() as f64 * (c - origin).abs()));
+        errors.map(|error| error * error).sum()
+    };
+    let rounding: Vec<_> = centres.values().chunks_exact(origin.len()).map(rounding).collect();
+    let (mut distances, mut labels) = (data.distances(centres, labels)?, labels.to_vec());
+    // With fewer distinct rows than centres there is nothing to gain, and moving would never end.
+    if distances.iter().zip(&labels).any(|(&distance, &label)| distance > rounding[label as usize])
+    {
+        distances.iter_mut().for_each(|distance| *distance = -*distance);
+        for (&cluster, row) in empty.iter().zip(least(&distances, empty.len())) {
+            labels[row] = cluster as i32;
         }
     }
-    Ok(())
+    Ok(labels)
 }
 
 fn is_same_clustering(a: &[i32], b: &[i32], clusters: usize) -> bool {
