@@ -98,7 +98,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     wanted = list(kernels())
-    with ProcessPoolExecutor() as pool:
+    # NVRTC numbers calls across all that one process compiles, so each kernel gets its own.
+    with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
         paths = [kernel.path for kernel in wanted]
         built = dict(zip(paths, pool.map(compile_kernel, wanted), strict=True))
         present = {path: path.read_bytes() for path in (CRATE / "ptx").glob("*.ptx")}
