@@ -27,8 +27,13 @@ SOURCES: dict[str, dict[str, str]] = {
     "kmeans/transform.cu": {f"transform_{tile}": tile for tile in TILES},
     "kmeans/nearest.cu": {"nearest": ""},
     "kmeans/distance.cu": {"distance": ""},
+    "kmeans/sums.cu": {"sums": ""},
+    "kmeans/potential.cu": {"potential": ""},
+    "least_squares/gram.cu": {"gram": ""},
     "gpu/convert.cu": {"convert": ""},
+    "gpu/total.cu": {"total": ""},
 }
+ONLY_DOUBLE = {"total"}
 
 
 class Kernel(NamedTuple):
@@ -45,7 +50,8 @@ class Kernel(NamedTuple):
 def kernels() -> Iterator[Kernel]:
     for source, variants in SOURCES.items():
         for name, variant in variants.items():
-            yield Kernel(source, f"{name}_f32", variant, "float")
+            if name not in ONLY_DOUBLE:
+                yield Kernel(source, f"{name}_f32", variant, "float")
             yield Kernel(source, f"{name}_f64", variant, "double")
 
 

@@ -1,21 +1,17 @@
-//! Fitting KMeans, with Ctrl-C and `verbose`.
+//! Fits, of arrays on the host or on a GPU.
 
-use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
-
-use ferrolane::internal::{self, Plan, Start};
-use ferrolane::{Error, Progress};
-use ferrolane_kernels::Precision;
+use ferrolane::internal::{self, Input, Plan, Problem, Start};
+use ferrolane_kernels::{Block, Precision};
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 
+use crate::device::DeviceArray;
 use crate::errors::OrRaise;
 use crate::host::{self, Array};
-use crate::logging::detached;
 use crate::settings::{self, Settings};
+use crate::signals::{narrated, watched};
 
-/// Taking the GIL more often than this would wait on other threads for no gain.
-const SIGNAL_CHECKS: Duration = Duration::from_millis(100);
+type Floats<'py> = Bound<'py, PyArray1<f64>>;
 
 #[derive(FromPyObject)]
 pub enum Given<'py> {
@@ -24,8 +20,27 @@ pub enum Given<'py> {
     Rows(Vec<usize>),
 }
 
+fn input<'a>(x: &'a Bound<'_, PyAny>, blocks: &'a mut Vec<Block>) -> PyResult<Input<'a>> {
+    match x.cast::<DeviceArray>() {
+        Ok(x) => x.get().view().map(Input::Device),
+        Err(_) => host::input(x, blocks).map(Input::Host),
+    }
+}
+
+fn checked<'a>(
+    weights: &'a Option<PyReadonlyArray1<'_, f64>>,
+    x: &Input<'_>,
+) -> PyResult<Option<&'a [f64]>> {
+    let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+    internal::check_weights(x.shape().0, weights).or_raise().map(|()| weights)
+}
+
+pub fn precision(double: bool) -> Precision {
+    if double { Precision::Double } else { Precision::Single }
+}
+
 /// The centres as flat `f64`, the labels, the inertia, the iterations and the absolute tolerance.
-type Fitted<'py> = (Bound<'py, PyArray1<f64>>, Bound<'py, PyArray1<i32>>, f64, usize, f64);
+type Clustered<'py> = (Floats<'py>, Bound<'py, PyArray1<i32>>, f64, usize, f64);
 
 /// `limits` is `n_clusters`, `max_iter` and `tol`. `say` gets the events that `verbose` prints.
 #[pyfunction]
@@ -37,68 +52,59 @@ pub fn fit_kmeans<'py>(
     double: bool,
     say: Option<Py<PyAny>>,
     context: Option<&Settings>,
-) -> PyResult<Fitted<'py>> {
+) -> PyResult<Clustered<'py>> {
     let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
-    let x = host::input(x, &mut blocks)?;
-    let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
-    internal::check_weights(x.rows(), weights).or_raise()?;
+    let x = input(x, &mut blocks)?;
+    let (weights, (clusters, max_iter, tol)) = (checked(&weights, &x)?, limits);
     let start = |given| match given {
         Given::PlusPlus(first, draws) => {
             Ok(Start::PlusPlus { first, draws: draws.as_array().to_vec() })
         }
         Given::Centres(centres) => {
-            internal::centres(&host::matrix(&centres)?).map(Start::Centres).or_raise()
+            Ok(Start::Centres(internal::centres(&host::matrix(&centres)?).or_raise()?.into()))
         }
         Given::Rows(rows) => Ok(Start::Rows(rows)),
     };
-    let mut starts = starts.into_iter().map(start).collect::<PyResult<Vec<_>>>()?.into_iter();
-    let ((clusters, max_iter, tol), precision) =
-        (limits, if double { Precision::Double } else { Precision::Single });
+    let starts = starts.into_iter().map(start).collect::<PyResult<Vec<_>>>()?;
     let plan = Plan {
         clusters,
         runs: starts.len(),
+        start: &|run, _| Ok(starts[run].clone()),
+        is_plus_plus: matches!(starts[..], [Start::PlusPlus { .. }, ..]),
         max_iter,
         tol,
-        precision,
+        precision: precision(double),
         reports_inertia: say.is_some(),
     };
-
-    let (mut raised, mut checked) = (None, Instant::now());
-    let mut progress = |progress| {
-        let event = say.as_ref().and_then(|say| Some((say, describe(progress)?)));
-        if event.is_some() || checked.elapsed() > SIGNAL_CHECKS {
-            // `None` while the interpreter shuts down, when there is nobody left to tell.
-            let attend = |py: Python<'_>| {
-                event
-                    .map_or(Ok(()), |(say, event)| say.call1(py, event).map(drop))
-                    .and_then(|()| py.check_signals())
-            };
-            (raised, checked) = (Python::try_attach(attend).and_then(Result::err), Instant::now());
-        }
-        if raised.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    };
-    let next_start = |_| starts.next().ok_or(Error::Interrupted);
-    let outcome =
-        detached(py, || internal::fit(&runtime, &x, weights, &plan, next_start, &mut progress))?;
-    let run = raised.map_or_else(|| outcome.or_raise(), Err)?;
-    Ok((
-        PyArray1::from_slice(py, run.centres.values()),
-        PyArray1::from_vec(py, run.labels),
-        run.inertia,
-        run.iterations,
-        run.tolerance,
-    ))
+    let run = narrated(py, say.as_ref(), |watch| {
+        internal::fit_kmeans(&runtime, x, weights, &plan, watch)
+    })?;
+    let (centres, labels) =
+        (PyArray1::from_slice(py, run.centres.values()), PyArray1::from_vec(py, run.labels));
+    Ok((centres, labels, run.inertia, run.iterations, run.tolerance))
 }
 
-/// The name of an event, its iteration, and its numbers.
-fn describe(progress: Progress) -> Option<(&'static str, usize, Vec<f64>)> {
-    Some(match progress {
-        Progress::Started { .. } => ("started", 0, Vec::new()),
-        Progress::Iteration { iteration, inertia, .. } => ("iteration", iteration, vec![inertia?]),
-        Progress::Converged { iteration, shift: None, .. } => ("settled", iteration, Vec::new()),
-        Progress::Converged { iteration, shift: Some((shift, limit)), .. } => {
-            ("within", iteration, vec![shift, limit])
-        }
-        _ => return None,
-    })
+/// The flat coefficients, the intercepts, and the rank and singular values if they were computed.
+type Regressed<'py> = (Floats<'py>, Floats<'py>, Option<(usize, Floats<'py>)>);
+
+/// `settings` is `fit_intercept`, the penalties, and the singular values' cut-off.
+#[pyfunction]
+pub fn fit_linear<'py>(
+    x: &Bound<'py, PyAny>,
+    y: Array<'py>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+    settings: (bool, Vec<f64>, Option<f64>),
+    double: bool,
+    context: Option<&Settings>,
+) -> PyResult<Regressed<'py>> {
+    let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
+    let (x, y, (intercept, alphas, cutoff)) = (input(x, &mut blocks)?, host::matrix(&y)?, settings);
+    let (weights, problem) = (
+        checked(&weights, &x)?,
+        Problem { intercept, alphas, cutoff, precision: precision(double) },
+    );
+    let fitted =
+        watched(py, |watch| internal::fit_linear(&runtime, x, y, weights, &problem, watch))?;
+    let spectrum = fitted.spectrum.map(|(rank, values)| (rank, PyArray1::from_vec(py, values)));
+    Ok((PyArray1::from_vec(py, fitted.coef), PyArray1::from_vec(py, fitted.intercept), spectrum))
 }

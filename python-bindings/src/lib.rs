@@ -17,6 +17,8 @@ mod logging;
 mod memory;
 mod model;
 mod settings;
+#[deny(unsafe_code)]
+mod signals;
 
 use pyo3::prelude::*;
 
@@ -27,7 +29,7 @@ mod _ferrolane {
     #[pymodule_export]
     use crate::errors::{GpuError, NotFinite};
     #[pymodule_export]
-    use crate::fit::fit_kmeans;
+    use crate::fit::{fit_kmeans, fit_linear};
     #[pymodule_export]
     use crate::memory::{DeviceBlock, PinnedBlock, configure_memory, memory_snapshot, trim};
     #[pymodule_export]

@@ -1,19 +1,20 @@
 //! A fitted model's parameters in Rust, and calls on them.
 
-use ferrolane::internal::{self, Destination, Sink, on_device, on_host};
+use ferrolane::internal::{self, Destination, Sink, Watch, on_device, on_host};
 use ferrolane::ndarray::ArrayView1;
 use ferrolane::{Result, Runtime};
+use ferrolane_kernels::RowOp;
 use ferrolane_kernels::kmeans::{Centres, Query};
 use ferrolane_kernels::linear::Linear;
-use ferrolane_kernels::{Precision, RowOp};
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 
 use crate::device::DeviceArray;
 use crate::errors::{OrRaise, invalid};
 use crate::host::{self, Array, Fingerprint};
-use crate::logging::{detached, flush};
+use crate::logging::flush;
 use crate::settings::{self, Settings};
+use crate::signals::watched;
 
 /// Python names and records each call itself.
 const METHOD: &str = "the call";
@@ -82,18 +83,19 @@ impl Model {
                     (x.view()?, out.as_output(x.rows().saturating_mul(op.output_bytes()), x)?);
                 // SAFETY: `as_output` checked the array, and importing it ordered it before our stream.
                 let target = unsafe { Destination::device(target) };
-                return detached(py, || on_device(&runtime, METHOD, op, &view, target))?.or_raise();
+                return watched(py, |watch| on_device(&runtime, METHOD, op, &view, target, watch));
             }
             let mut blocks = Vec::new();
             let x = host::input(x, &mut blocks)?;
             let out = host::output(out.cast()?, x.rows().saturating_mul(op.output_bytes()))?;
-            let call = || on_host(&runtime, METHOD, op, &x, Sink::Array(out));
+            let call =
+                |watch: &Watch<'_>| on_host(&runtime, METHOD, op, &x, Sink::Array(out), watch);
             if runtime.never_blocks()
                 && x.rows().saturating_mul(op.multiply_adds()) < WORTH_RELEASING_THE_GIL
             {
-                return call().or_raise().and_then(|()| flush(py));
+                return call(&Watch::default()).or_raise().and_then(|()| flush(py));
             }
-            detached(py, call)?.or_raise()
+            watched(py, call)
         })
     }
 
@@ -110,18 +112,18 @@ impl Model {
         let weights =
             weights.as_ref().map(|weights| weights.as_slice().map(ArrayView1::from)).transpose()?;
         self.with_op(Query::SquaredDistance, double, |op| {
-            let score = |rows, run: &(dyn Fn(Sink<'_>) -> Result<()> + Sync)| {
-                detached(py, || internal::score(rows, weights, run))?.or_raise()
+            let score = |rows, run: &(dyn Fn(Sink<'_>, &Watch<'_>) -> Result<()> + Sync)| {
+                watched(py, |watch| internal::score(rows, weights, |sink| run(sink, watch)))
             };
             if let Ok(x) = x.cast::<DeviceArray>() {
                 let view = x.get().view()?;
-                return score(x.get().rows(), &|sink| {
-                    on_device(&runtime, METHOD, op, &view, Destination::host(sink))
+                return score(x.get().rows(), &|sink, watch| {
+                    on_device(&runtime, METHOD, op, &view, Destination::host(sink), watch)
                 });
             }
             let mut blocks = Vec::new();
             let x = host::input(x, &mut blocks)?;
-            score(x.rows(), &|sink| on_host(&runtime, METHOD, op, &x, sink))
+            score(x.rows(), &|sink, watch| on_host(&runtime, METHOD, op, &x, sink, watch))
         })
     }
 }
@@ -137,7 +139,7 @@ impl Model {
         double: bool,
         then: impl FnOnce(&dyn RowOp) -> PyResult<T>,
     ) -> PyResult<T> {
-        let precision = if double { Precision::Double } else { Precision::Single };
+        let precision = crate::fit::precision(double);
         match &self.kind {
             Kind::Centres(centres) => then(&*centres.op(query, precision).or_raise()?),
             Kind::Linear(model) if query == Query::Label => {

@@ -77,6 +77,27 @@ def test_results_come_back_as_the_same_kind_of_array(upload, dtype, rng):
     assert r2 == pytest.approx(r2_score(y, X.astype(float) @ vectors[0]), 1e-4)
 
 
+@pytest.mark.parametrize("upload", LIBRARIES)
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+def test_device_arrays_are_fitted_where_they_are(upload, dtype, rng):
+    X, coef = rng.integers(-99, 99, (9000, 6)).astype(dtype), np.arange(1, 7, dtype="f4")
+    weights = rng.integers(0, 3, len(X)).astype("f4")
+    with ferrolane.profile() as profile:
+        line = ferrolane.LinearRegression().fit(upload(X), upload(X @ coef + 2), upload(weights))
+        ridge = ferrolane.Ridge(1e7).fit(upload(X), X @ coef)
+        clusters = ferrolane.KMeans(5, random_state=0).fit(upload(X), sample_weight=upload(weights))
+    assert {(call.route, call.reason) for call in profile.calls} == {
+        ("gpu", "the input is on the GPU")
+    }
+    assert type(line.coef_) is type(clusters.labels_) is np.ndarray
+    assert_allclose([*line.coef_, line.intercept_], [*coef, 2], rtol=1e-6)
+    with ferrolane.config_context(device="cpu"):
+        assert_allclose(ridge.coef_, ferrolane.Ridge(1e7).fit(X, X @ coef).coef_, rtol=1e-6)
+        on_cpu = ferrolane.KMeans(5, random_state=0).fit(X, sample_weight=weights)
+    assert_array_equal(clusters.labels_, on_cpu.labels_)
+    assert_array_equal(clusters.cluster_centers_, on_cpu.cluster_centers_)
+
+
 def test_strides_types_and_other_producers(rng):
     import torch
 

@@ -1,7 +1,7 @@
 """Run scikit-learn's own tests under `-p ferrolane`.
 
-This fails if a test fails that passes on stock scikit-learn, or if a call is handed over for a
-reason that docs/compatibility.md does not list.
+This fails if a test fails that passes on stock scikit-learn and is not in EXPECTED, or if a call is
+handed over for a reason that docs/compatibility.md does not list.
 """
 
 import subprocess
@@ -19,6 +19,7 @@ MODULES = [
     "sklearn.linear_model.tests.test_ridge",
     "sklearn.cluster.tests.test_k_means",
 ]
+EXPECTED = {"test_inplace_data_preprocessing": "demands that copy_X=False overwrites X"}
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "compatibility.md"
 
 
@@ -27,6 +28,10 @@ class Failures:
         self.tests = {}
 
     def pytest_collection_modifyitems(self, items):
+        for item in items:
+            # Sparse input is scikit-learn's, and so is overwritten.
+            if item.originalname in EXPECTED and item.callspec.params["sparse_container"] is None:
+                item.add_marker(pytest.mark.xfail(reason=EXPECTED[item.originalname], strict=True))
         self.paths = {item.nodeid: f"{item.path}::{item.name}" for item in items}
 
     def pytest_runtest_logreport(self, report):

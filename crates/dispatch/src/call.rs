@@ -44,6 +44,8 @@ pub enum Reason {
     InputOnGpu,
     /// The CPU is done before a kernel could be launched.
     Small,
+    /// Only the CPU has the method that this input needs.
+    CpuOnly,
     /// The estimates favour it.
     Faster,
     /// The GPU would be faster once warm, but the work so far would not have repaid warming it.
@@ -90,6 +92,7 @@ impl fmt::Display for Reason {
             Self::Requested => f.write_str("the device setting asks for it"),
             Self::InputOnGpu => f.write_str("the input is on the GPU"),
             Self::Small => f.write_str("too small for a GPU"),
+            Self::CpuOnly => f.write_str("a fit of wide data runs on the CPU"),
             Self::Faster => f.write_str("estimated to be faster"),
             Self::NotWorthStarting => f.write_str("not yet enough work to repay starting a GPU"),
             Self::NoGpu(why) => why.fmt(f),

@@ -1,6 +1,7 @@
 //! What can go wrong in a call.
 
 use ferrolane_alloc::{AllocError, BadSetting, DriverError, PointerError, Unavailable};
+use ferrolane_kernels::least_squares::Failure;
 use ferrolane_kernels::{Found, NoMemory};
 
 /// The result of a Ferrolane call.
@@ -41,7 +42,7 @@ pub enum Error {
         columns: usize,
     },
     /// The progress callback asked to stop.
-    #[error("the fit was interrupted")]
+    #[error("the call was interrupted")]
     Interrupted,
     /// An environment variable could not be read.
     #[error("{variable}: {problem}")]
@@ -71,6 +72,25 @@ pub enum NotFinite {
     /// Positive or negative infinity.
     #[error("infinity")]
     Infinity,
+}
+
+impl Error {
+    pub(crate) fn overflow() -> Self {
+        Self::Invalid("the fit overflows; scale X, y or the weights".into())
+    }
+
+    pub(crate) fn no_weight() -> Self {
+        Self::Invalid("every weight is zero, but at least 1 must be positive".into())
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::NoMemory(error) => error.into(),
+            Failure::Numeric => Self::overflow(),
+        }
+    }
 }
 
 impl From<DriverError> for Error {

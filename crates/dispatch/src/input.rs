@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::execute::{check_shape, on_device};
 use crate::gpu::Destination;
 use crate::runtime::Runtime;
+use crate::watch::Watch;
 
 mod sealed {
     pub trait Sealed {
@@ -147,7 +148,12 @@ impl<X: Element> DeviceView<'_, X> {
     }
 }
 
-impl<X> DeviceView<'_, X> {
+impl<'a, X> DeviceView<'a, X> {
+    /// The same view, with its element type known only at run time.
+    pub(crate) fn erased(&self) -> DeviceView<'a, u8> {
+        DeviceView { matrix: self.matrix, stream: self.stream.clone(), memory: PhantomData }
+    }
+
     /// # Safety
     ///
     /// As for [`from_raw`](DeviceView::from_raw).
@@ -191,7 +197,8 @@ impl<X> DeviceView<'_, X> {
         let out =
             runtime.engine_beside(self.stream.device())?.allocator.buffer(len, &self.stream)?;
         // SAFETY: the buffer has every row's output, and was made on the view's stream.
-        on_device(runtime, method, op, self, unsafe { Destination::device(out.ptr()) })?;
+        let to = unsafe { Destination::device(out.ptr()) };
+        on_device(runtime, method, op, self, to, &Watch::default())?;
         Ok(out)
     }
 }

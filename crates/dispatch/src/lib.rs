@@ -29,6 +29,9 @@ mod planner;
 mod runtime;
 #[allow(unsafe_code)]
 mod sink;
+mod team;
+mod watch;
+mod weights;
 
 pub use call::{Call, Reason, Route, last_call};
 pub use config::{Config, Device, init_logging};
@@ -37,21 +40,27 @@ pub use ferrolane_alloc as alloc;
 pub use ferrolane_kernels::Simd;
 pub use input::{DeviceView, Element, Float, Promoted};
 pub use kmeans::KMeans;
-pub use kmeans::fit::Progress;
 pub use kmeans::params::{Init, KMeansFit, KMeansParams};
 pub use linear::LinearRegression;
+pub use linear::params::{LinearBatches, LinearFit, LinearParams};
 pub use ndarray;
 pub use runtime::Runtime;
+pub use watch::Progress;
 
 /// What the Python bindings build on. It is not part of the public interface.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::config::{log_level, parse_threads};
-    pub use crate::execute::{on_device, on_host};
+    pub use crate::execute::{Input, on_device, on_host};
     pub use crate::gpu::Destination;
-    pub use crate::kmeans::fit::{Plan, fit};
+    pub use crate::kmeans::fit::fit as fit_kmeans;
+    pub use crate::kmeans::lloyd::Plan;
     pub use crate::kmeans::seeding::Start;
-    pub use crate::kmeans::{centres, check_weights, score};
+    pub use crate::kmeans::{centres, score};
+    pub use crate::linear::fit::fit as fit_linear;
     pub use crate::linear::linear;
+    pub use crate::linear::problem::Problem;
     pub use crate::sink::Sink;
+    pub use crate::watch::Watch;
+    pub use crate::weights::check_weights;
 }

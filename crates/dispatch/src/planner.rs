@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use ferrolane_alloc::lock;
-use ferrolane_kernels::{Precision, RowOp, Simd};
+use ferrolane_kernels::{HostMatrix, Precision, RowOp, Simd};
 
 use crate::call::Reason;
 use crate::gpu::Engine;
@@ -21,6 +21,8 @@ const CORE_VECTOR_RATE: f64 = 3.3e9;
 const CORE_STAGING_RATE: f64 = 5e9;
 const BUS_RATE: f64 = 30e9;
 const PAGEABLE_RATE: f64 = 6e9;
+/// What a pass of a fit gets through, which reads its rows twice.
+const CARD_READ_RATE: f64 = 500e9;
 /// Single-precision multiply-adds that one multiprocessor sustains each cycle.
 const MULTIPROCESSOR_RATE: f64 = 40.0;
 /// A card that has not been started is taken to be a modest one.
@@ -29,6 +31,8 @@ const UNKNOWN_CARD_RATE: f64 = 4e12;
 // Fixed costs, in seconds.
 const GPU_CALL: f64 = 30e-6;
 const UNPOOLED_CALL: f64 = 200e-6;
+/// A pass of a fit waits for the card as long as this many calls do.
+const CALLS_PER_PASS: f64 = 6.0;
 const CUDA_START: f64 = 0.6;
 /// Pinning the staging buffers costs this much for each byte.
 const PINNING: f64 = 1.2e-9;
@@ -85,6 +89,11 @@ impl Work {
     }
 
     pub fn on_gpu(&self, threads: usize, engine: Option<&Engine>) -> Estimate {
+        let (fixed, bus) = bus(threads, engine);
+        Estimate::new(true, fixed, self.bytes / bus, self.arithmetic_on(engine), self.precision)
+    }
+
+    fn arithmetic_on(&self, engine: Option<&Engine>) -> f64 {
         let card = engine.map(|engine| engine.allocator.device().info());
         let single_rate = card.map_or(UNKNOWN_CARD_RATE, |card| {
             f64::from(card.multiprocessors) * f64::from(card.clock_khz) * 1e3 * MULTIPROCESSOR_RATE
@@ -92,20 +101,68 @@ impl Work {
         // Only the data-centre cards of each generation have fast double precision.
         let slowdown = match (self.precision, card.map(|card| card.capability)) {
             (Precision::Single, _) => 1.0,
-            (_, None | Some((..=10, 0))) => 2.5,
+            (_, None | Some((..=10, 0))) => 1.5,
             _ => 32.0,
         };
-        let (fixed, bus) = match engine.is_none_or(Engine::stages) {
-            true => (GPU_CALL, (threads as f64 * CORE_STAGING_RATE).min(BUS_RATE)),
-            false => (UNPOOLED_CALL, PAGEABLE_RATE),
+        self.multiply_adds * slowdown / single_rate
+    }
+}
+
+/// The fixed cost of sending host data to the card, and the rate.
+fn bus(threads: usize, engine: Option<&Engine>) -> (f64, f64) {
+    match engine.is_none_or(Engine::stages) {
+        true => (GPU_CALL, (threads as f64 * CORE_STAGING_RATE).min(BUS_RATE)),
+        false => (UNPOOLED_CALL, PAGEABLE_RATE),
+    }
+}
+
+/// The size of a fit: passes over rows that cross the bus once.
+#[derive(Clone, Copy, Debug)]
+pub struct Fit {
+    pub uploaded: f64,
+    /// All the passes together.
+    work: Work,
+    passes: f64,
+}
+
+impl Fit {
+    /// `passes` of Lloyd's algorithm, and `seeds` steps of k-means++.
+    pub fn kmeans(x: &HostMatrix<'_>, clusters: usize, passes: usize, seeds: usize) -> Self {
+        let (rows, features, precision) = (x.rows() as f64, x.cols() as f64, x.precision());
+        let (uploaded, passes, seeds) =
+            (rows * features * precision.size() as f64, passes as f64, seeds as f64);
+        // Adding a row to its cluster costs about as much as comparing it with eight more centres.
+        let centres = passes * (clusters as f64 + 8.0) + seeds * 24.0;
+        let work = Work {
+            bytes: uploaded * (passes + seeds),
+            multiply_adds: rows * (features + 5.0) * centres,
+            precision,
         };
-        Estimate::new(
-            true,
-            fixed,
-            self.bytes / bus,
-            self.multiply_adds * slowdown / single_rate,
-            self.precision,
-        )
+        Self { uploaded, work, passes: passes + seeds }
+    }
+
+    /// The Gram matrix of `x` and `targets` more columns.
+    pub fn gram(x: &HostMatrix<'_>, targets: usize) -> Self {
+        let (rows, columns) = (x.rows() as f64, (x.cols() + targets) as f64);
+        let bytes = rows * columns * x.precision().size() as f64;
+        // Converting and packing an element costs about as much as 24 multiply-adds.
+        let multiply_adds = rows * columns * (x.cols() as f64 / 2.0 + 24.0);
+        Self {
+            uploaded: bytes,
+            work: Work { bytes, multiply_adds, precision: Precision::Double },
+            passes: 2.0,
+        }
+    }
+
+    pub fn on_cpu(&self, threads: usize, simd: Simd) -> Estimate {
+        self.work.on_cpu(threads, simd)
+    }
+
+    pub fn on_gpu(&self, threads: usize, engine: Option<&Engine>) -> Estimate {
+        let (call, bus) = bus(threads, engine);
+        let fixed = self.uploaded / bus + self.passes * CALLS_PER_PASS * call;
+        let on_card = self.work.arithmetic_on(engine).max(self.work.bytes / CARD_READ_RATE);
+        Estimate::new(true, 0.0, fixed + on_card, 0.0, self.work.precision)
     }
 }
 

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use ferrolane_alloc::lock;
+use ferrolane_alloc::{DevicePtr, lock};
 use ferrolane_kernels::{ExactSum, Found, HostMatrix, Output, RowOp, Simd};
 use ndarray::{Array, Dimension};
 
 use crate::error::{Error, Result};
+use crate::watch::Watch;
 
 /// The destination of a call's results.
 #[derive(Debug)]
@@ -37,7 +38,10 @@ impl Claim {
 /// Hands out each row of a call once, and takes its results.
 pub struct Queue<'a> {
     pub op: &'a dyn RowOp,
-    sink: Sink<'a>,
+    /// `None` if the results stay on the card, from `on_card` on.
+    sink: Option<Sink<'a>>,
+    on_card: DevicePtr,
+    watch: &'a Watch<'a>,
     rows: usize,
     next: AtomicUsize,
     /// Claims that a failed GPU did not finish.
@@ -46,13 +50,31 @@ pub struct Queue<'a> {
 }
 
 impl<'a> Queue<'a> {
-    pub fn new(op: &'a dyn RowOp, rows: usize, sink: Sink<'a>) -> Self {
+    /// Once `watch` is stopped, no more rows are handed out.
+    pub fn new(op: &'a dyn RowOp, rows: usize, sink: Sink<'a>, watch: &'a Watch<'_>) -> Self {
         if let Sink::Array(out) = &sink {
             assert_eq!(Some(out.bytes()), rows.checked_mul(op.output_bytes()));
         }
+        // SAFETY: with a sink, the address is not used.
+        Self { sink: Some(sink), ..unsafe { Self::to_card(op, rows, 0, watch) } }
+    }
+
+    /// A queue for the GPU alone, whose results are written to a row-major array on the card.
+    ///
+    /// # Safety
+    ///
+    /// The array holds every row's output, and any stream may write it while the queue lives.
+    pub unsafe fn to_card(
+        op: &'a dyn RowOp,
+        rows: usize,
+        on_card: DevicePtr,
+        watch: &'a Watch<'_>,
+    ) -> Self {
         Self {
             op,
-            sink,
+            sink: None,
+            on_card,
+            watch,
             rows,
             next: AtomicUsize::new(0),
             returned: Mutex::default(),
@@ -60,8 +82,19 @@ impl<'a> Queue<'a> {
         }
     }
 
+    /// The bytes of each row's output that come back to the host.
+    pub fn fetched_bytes(&self) -> usize {
+        if self.sink.is_some() { self.op.output_bytes() } else { 0 }
+    }
+
+    /// Where the results of `claim` go, if they stay on the card.
+    pub fn place_on_card(&self, claim: &Claim) -> Option<DevicePtr> {
+        self.sink.is_none().then(|| self.on_card + (claim.0.start * self.op.output_bytes()) as u64)
+    }
+
     /// The next `rows` rows, or as many as are left.
     pub fn claim(&self, rows: usize) -> Option<Claim> {
+        self.watch.check().ok()?;
         let end_after = |start: usize| self.rows.min(start.saturating_add(rows));
         let start = self
             .next
@@ -105,7 +138,7 @@ impl<'a> Queue<'a> {
         self.note(found);
         if let Some(out) = self.output(&claim) {
             out.copy_from(results);
-        } else if let Sink::Sum { weights, total } = &self.sink {
+        } else if let Some(Sink::Sum { weights, total }) = &self.sink {
             let mut sum = ExactSum::default();
             for (row, value) in claim.rows().zip(bytemuck::cast_slice::<u8, f64>(results)) {
                 sum.add(weights.map_or(*value, |weights| weights[row] * value));
@@ -121,7 +154,9 @@ impl<'a> Queue<'a> {
     }
 
     fn output(&self, claim: &Claim) -> Option<Output<'_>> {
-        let (Sink::Array(out), width) = (&self.sink, self.op.output_bytes()) else { return None };
+        let (Some(Sink::Array(out)), width) = (&self.sink, self.op.output_bytes()) else {
+            return None;
+        };
         // SAFETY: claims do not overlap, and each caller consumes its claim.
         Some(unsafe { out.part(claim.0.start * width..claim.0.end * width) })
     }

@@ -10,6 +10,7 @@ mod exact_sum;
 #[allow(unsafe_code)]
 pub mod gpu;
 pub mod kmeans;
+pub mod least_squares;
 pub mod linear;
 #[allow(unsafe_code)]
 mod matrix;
@@ -17,6 +18,7 @@ mod matrix;
 mod op;
 #[allow(unsafe_code)]
 mod panel;
+mod repack;
 #[allow(unsafe_code)]
 mod simd;
 pub mod threads;
@@ -25,4 +27,5 @@ pub use dtype::{DType, Precision};
 pub use exact_sum::ExactSum;
 pub use matrix::{Block, HostMatrix, Order};
 pub use op::{Found, NoMemory, Output, RowOp, TableKey};
+pub use repack::Repack;
 pub use simd::Simd;

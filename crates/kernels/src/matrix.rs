@@ -7,7 +7,7 @@ use std::ops::Range;
 use half::{bf16, f16};
 
 use crate::dtype::{DType, Precision};
-use crate::op::{NoMemory, Output};
+use crate::op::{Found, NoMemory, Output};
 use crate::simd::Real;
 
 /// Rows copied at a time when the layouts differ, so that both sides stay in the first-level cache.
@@ -96,6 +96,21 @@ impl<'a> HostMatrix<'a> {
         Self { blocks, first_row: 0, rows, cols, memory: PhantomData }
     }
 
+    /// Views `values` as gapless rows of `cols`.
+    pub fn of_rows(values: &'a [f64], cols: usize) -> Self {
+        Self::of_bytes(bytemuck::cast_slice(values), Precision::Double, cols)
+    }
+
+    /// Views `bytes` as gapless rows of `cols` values of `precision`.
+    pub fn of_bytes(bytes: &'a [u8], precision: Precision, cols: usize) -> Self {
+        let (dtype, size) = (precision.dtype(), precision.size());
+        let (row_stride, col_stride) = ((cols * size) as isize, size as isize);
+        let block =
+            Block { ptr: bytes.as_ptr(), dtype, swapped: false, cols, row_stride, col_stride };
+        // SAFETY: whole rows of the slice, which is borrowed for `'a`.
+        unsafe { Self::new(bytes.len() / (cols * size), block) }
+    }
+
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.rows
@@ -126,21 +141,32 @@ impl<'a> HostMatrix<'a> {
         })
     }
 
+    /// Each block as a matrix of its own.
+    #[inline]
+    pub(crate) fn split(self) -> impl Iterator<Item = Self> {
+        let count = if let Blocks::Many(blocks) = self.blocks { blocks.len() } else { 1 };
+        (0..count).map(move |index| match self.blocks {
+            Blocks::One(_) => self,
+            Blocks::Many(all) => {
+                Self { blocks: Blocks::One(all[index]), cols: all[index].cols, ..self }
+            }
+        })
+    }
+
+    /// The columns in `range`, of a matrix that is one block.
+    #[inline]
+    pub(crate) fn narrow(&self, range: Range<usize>) -> Self {
+        let Blocks::One(block) = self.blocks else { unreachable!("split it first") };
+        assert!(range.start <= range.end && range.end <= self.cols);
+        let (ptr, cols) =
+            (block.ptr.wrapping_offset(range.start as isize * block.col_stride), range.len());
+        Self { blocks: Blocks::One(Block { ptr, cols, ..block }), cols, ..*self }
+    }
+
     /// Each column as a matrix of its own.
     #[inline]
     pub(crate) fn columns(&self) -> impl Iterator<Item = Self> {
-        let rows = self.rows;
-        self.blocks().flat_map(move |block| {
-            (0..block.cols as isize).map(move |j| {
-                let column = Block {
-                    ptr: block.ptr.wrapping_offset(j * block.col_stride),
-                    cols: 1,
-                    ..block
-                };
-                // SAFETY: the column is part of this matrix.
-                unsafe { Self::new(rows, column) }
-            })
-        })
+        self.split().flat_map(|block| (0..block.cols).map(move |j| block.narrow(j..j + 1)))
     }
 
     /// The least precision that holds every column's type.
@@ -204,11 +230,50 @@ impl<'a> HostMatrix<'a> {
         Ok(values)
     }
 
+    /// Some of its rows, in `f64`.
+    pub fn rows_at(&self, rows: &[usize]) -> Result<Vec<f64>, NoMemory> {
+        let mut values = NoMemory::zeroed(rows.len(), self.cols)?;
+        for (out, &row) in values.chunks_exact_mut(self.cols).zip(rows) {
+            self.slice(row..row + 1).gather_f64(out, (self.cols, 1));
+        }
+        Ok(values)
+    }
+
+    /// Appends its rows, in `precision`, to `bytes`.
+    pub fn append_to(&self, precision: Precision, bytes: &mut Vec<u8>) -> Result<(), NoMemory> {
+        let no_room = NoMemory { rows: self.rows, columns: self.cols };
+        let row_bytes = self.cols.saturating_mul(precision.size());
+        bytes.try_reserve(self.rows.saturating_mul(row_bytes)).map_err(|_| no_room)?;
+        // Through whole words, since `bytes` need not be aligned.
+        let mut words = vec![0_u64; (TRANSPOSE_ROWS.min(self.rows) * row_bytes).div_ceil(8)];
+        for first in (0..self.rows).step_by(TRANSPOSE_ROWS) {
+            let piece = self.slice(first..self.rows.min(first + TRANSPOSE_ROWS));
+            let packed =
+                &mut bytemuck::cast_slice_mut::<_, u8>(&mut words)[..piece.rows * row_bytes];
+            piece.pack(precision, Order::RowMajor, Output::new(packed));
+            bytes.extend_from_slice(packed);
+        }
+        Ok(())
+    }
+
+    /// Looks through all of it.
+    pub fn not_finite(&self) -> Found {
+        let (mut found, mut buffer) = (Found::default(), Vec::new());
+        (0..self.rows).for_each(|row| found |= Found::among(self.row(row, &mut buffer)));
+        found
+    }
+
     /// One row as `f64`, in `buffer`.
     pub(crate) fn row<'b>(&self, row: usize, buffer: &'b mut Vec<f64>) -> &'b [f64] {
         buffer.resize(self.cols, 0.0);
         self.slice(row..row + 1).pack(Precision::Double, Order::RowMajor, Output::new(buffer));
         buffer
+    }
+
+    /// [`gather`](Self::gather) into memory that is initialised.
+    pub(crate) fn gather_f64(&self, out: &mut [f64], strides: (usize, usize)) {
+        let len = out.len();
+        self.gather::<f64>(Output::new(out).typed(len), strides);
     }
 
     /// Converts element (i, j) into `out[i * strides.0 + j * strides.1]`.

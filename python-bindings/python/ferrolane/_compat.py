@@ -8,6 +8,7 @@ from typing import Any
 import sklearn
 
 NEWEST_KNOWN = (1, 10)
+VERSION = tuple(map(int, re.findall(r"\d+", sklearn.__version__)[:2]))
 
 
 def _private(module: str, name: str) -> Any:
@@ -23,7 +24,7 @@ fit_context = _private("sklearn.base", "_fit_context")
 openmp_threads = _private("sklearn.utils._openmp_helpers", "_openmp_effective_n_threads")
 wrap_method_output = _private("sklearn.utils._set_output", "_wrap_method_output")
 
-if tuple(map(int, re.findall(r"\d+", sklearn.__version__)[:2])) > NEWEST_KNOWN:
+if VERSION > NEWEST_KNOWN:
     warnings.warn(
         f"Ferrolane knows scikit-learn up to {NEWEST_KNOWN[0]}.{NEWEST_KNOWN[1]}, and this is "
         f"{sklearn.__version__}. Methods whose private hooks have changed are not accelerated.",

@@ -18,6 +18,7 @@ __all__ = [
     "defaults",
     "describe",
     "fit_kmeans",
+    "fit_linear",
     "last_call",
     "log_level",
     "memory_snapshot",
@@ -108,6 +109,14 @@ def memory_snapshot(context: Settings | None) -> str | None: ...
 def configure_memory(preset: str | None, changes: Sequence[tuple[str, str]]) -> None: ...
 def trim() -> None: ...
 def check_environment() -> None: ...
+def fit_linear(
+    x: object,
+    y: NDArray[Any],
+    weights: NDArray[np.float64] | None,
+    settings: tuple[bool, list[float], float | None],
+    double: bool,
+    context: Settings | None,
+) -> tuple[NDArray[np.float64], NDArray[np.float64], tuple[int, NDArray[np.float64]] | None]: ...
 def fit_kmeans(
     x: NDArray[Any] | tuple[NDArray[Any], ...],
     weights: NDArray[np.float64] | None,

@@ -4,8 +4,9 @@ from enum import StrEnum
 
 
 class Reason(StrEnum):
-    FIT = "fit is not accelerated for linear models"
-    FIT_ON_GPU = "fit is not accelerated for device arrays"
+    POSITIVE = "positive is set"
+    SOLVER = "the solver is iterative"
+    NEGATIVE = "the weights or penalties are out of range"
     CALLABLE_INIT = "init is a callable"
     SPARSE = "the input is sparse"
     DTYPE = "the input is not real numbers of up to 64 bits"

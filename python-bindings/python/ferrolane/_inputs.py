@@ -71,7 +71,7 @@ def read(estimator: Any, X: Any, features: int, dtype: object) -> NDArray[Any] |
 def read_for_fit(
     estimator: Any, X: Any, dtype: object
 ) -> tuple[Any, tuple[int, int], np.dtype[Any]]:
-    """Host input in one piece, with its shape and type. This records the estimator's features."""
+    """X in one piece, with its shape and type. This records the estimator's features."""
     found = _in_place(estimator, X, True)
     # A fit reads X many times, so a frame that is stored in pieces is joined once.
     if found is None or isinstance(found[0].pieces, Iterator):

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 
 from . import _compat, _kmeans
 from ._config import context
-from ._device import is_on_gpu
-from ._ferrolane import NotFinite, fit_kmeans
+from ._device import to_host
+from ._ferrolane import fit_kmeans
+from ._fitting import fit_or_leave_as_it_was, refuse_sparse_or_unknown
 from ._handover import HandOver, Reason
-from ._inputs import FLOAT32, FLOAT64, read_for_fit, tolerate
+from ._inputs import FLOAT64
 
 # scikit-learn's lines, which programs may be reading.
 _VERBOSE = {
@@ -37,32 +37,21 @@ def _say(self: Any, event: str, iteration: int, numbers: list[float]) -> None:
 
 
 def _refuse_what_is_not_covered(self: Any, X: Any) -> None:
-    hooks = (_compat.check_sample_weight, _compat.fit_context, _compat.openmp_threads)
-    if (
-        not all(hooks)
-        or not hasattr(self, "_check_params_vs_input")
-        or not hasattr(self, "_validate_center_shape")
-    ):
+    refuse_sparse_or_unknown(X)
+    hooks = ("_check_params_vs_input", "_validate_center_shape")
+    if not _compat.openmp_threads or not all(hasattr(self, hook) for hook in hooks):
         raise HandOver(Reason.HOOK)
-    if sparse.issparse(X):
-        raise HandOver(Reason.SPARSE)
     if callable(self.init):
         raise HandOver(Reason.CALLABLE_INIT)
-    if not isinstance(X, np.ndarray) and is_on_gpu(X):
-        raise HandOver(Reason.FIT_ON_GPU)
 
 
 def fit(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
     _refuse_what_is_not_covered(self, X)
-    before = dict(vars(self))
-    try:
-        _compat.fit_context(prefer_skip_nested_validation=True)(_fit)(self, X, sample_weight)
-    except BaseException:
-        # Bad input, or Ctrl-C, leaves an earlier fit as it was.
-        vars(self).clear()
-        vars(self).update(before)
-        raise
-    distinct = np.count_nonzero(np.bincount(self.labels_))
+    fit_or_leave_as_it_was(self, X, _fit, to_host(sample_weight))
+    # The first labels usually show every cluster, and counting them all can take longer than a fit.
+    distinct = np.count_nonzero(np.bincount(self.labels_[: 100 * int(self.n_clusters)]))
+    if distinct < self.n_clusters:
+        distinct = np.count_nonzero(np.bincount(self.labels_))
     if distinct < self.n_clusters:
         # scikit-learn's words, since warning filters match on them.
         warnings.warn(
@@ -84,9 +73,10 @@ def fit_transform(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -
         return self._transform(self._check_test_data(X))
 
 
-def _fit(self: Any, X: Any, sample_weight: Any) -> None:
-    piece, (rows, features), given_type = read_for_fit(self, X, [np.float64, np.float32])
-    dtype = FLOAT32 if given_type.char == "f" else FLOAT64
+def _fit(
+    self: Any, piece: Any, shape: tuple[int, int], dtype: np.dtype[Any], sample_weight: Any
+) -> None:
+    rows, features = shape
     # These checks read only the shape, but for the variance, which the native fit measures.
     self._check_params_vs_input(np.zeros((min(rows, self.n_clusters), 1)))
     weights = _compat.check_sample_weight(sample_weight, np.empty((rows, 0)), dtype=dtype)
@@ -94,14 +84,9 @@ def _fit(self: Any, X: Any, sample_weight: Any) -> None:
     exact_weights = None if sample_weight is None else np.require(weights, np.float64, ["C", "A"])
     limits = self.n_clusters, min(int(self.max_iter), sys.maxsize), self.tol
     say = partial(_say, self) if self.verbose else None
-    try:
-        result = fit_kmeans(
-            piece, exact_weights, starts, limits, dtype is FLOAT64, say, context.get()
-        )
-    except NotFinite as error:
-        tolerate(error, self, dtype)
-        raise HandOver(Reason.DTYPE) from None
-    centers, self.labels_, self.inertia_, self.n_iter_, self._tol = result
+    centers, self.labels_, self.inertia_, self.n_iter_, self._tol = fit_kmeans(
+        piece, exact_weights, starts, limits, dtype is FLOAT64, say, context.get()
+    )
     self.cluster_centers_ = centers.reshape(-1, features).astype(dtype)
     self._n_features_out = self.n_clusters
     self._n_threads = _compat.openmp_threads()
@@ -110,7 +95,7 @@ def _fit(self: Any, X: Any, sample_weight: Any) -> None:
 def _starts(self: Any, weights: NDArray[Any], features: int) -> list[Any]:
     random, rows, k = check_random_state(self.random_state), len(weights), int(self.n_clusters)
     if not isinstance(self.init, str):
-        centers = check_array(self.init, dtype=weights.dtype)
+        centers = check_array(to_host(self.init), dtype=weights.dtype)
         self._validate_center_shape(np.empty((0, features)), centers)
         return [centers]
     chances, runs = weights / weights.sum(), range(self._n_init)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from . import _compat, _ferrolane, _kmeans, _kmeans_fit, _linear
+from . import _compat, _ferrolane, _kmeans, _kmeans_fit, _linear, _linear_fit
 from ._handover import HandOver, Reason
 from ._profile import Call, logger, observers, record
 
@@ -21,18 +21,14 @@ class Method(NamedTuple):
     bypasses: tuple[str, ...] = ()
 
 
-def _fit(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-    raise HandOver(Reason.FIT)
-
-
 _LINEAR = {"predict": Method(_linear.predict, ("_decision_function",))}
 _CLUSTERS = {
     "predict": Method(_kmeans.predict, ("_check_test_data",)),
     "transform": Method(_kmeans.transform, ("_check_test_data", "_transform")),
 }
 _METHODS = {
-    "LinearRegression": {**_LINEAR, "fit": Method(_fit)},
-    "Ridge": {**_LINEAR, "fit": Method(_fit)},
+    "LinearRegression": {**_LINEAR, "fit": Method(_linear_fit.least_squares, ("_set_intercept",))},
+    "Ridge": {**_LINEAR, "fit": Method(_linear_fit.ridge, ("_set_intercept",))},
     "RidgeCV": _LINEAR,
     "Lasso": _LINEAR,
     "ElasticNet": _LINEAR,

@@ -102,8 +102,15 @@ fn foreign_bytes(routes: &[Route]) {
     for route in routes {
         let (op, total) =
             (centres.op(Query::SquaredDistance, Precision::Double).unwrap(), Mutex::default());
-        on_host(&route.runtime, "test", &*op, &matrix, Sink::Sum { weights: None, total: &total })
-            .unwrap();
+        on_host(
+            &route.runtime,
+            "test",
+            &*op,
+            &matrix,
+            Sink::Sum { weights: None, total: &total },
+            &Default::default(),
+        )
+        .unwrap();
         let expected =
             route.score(&KMeans::from_centers(&centers).unwrap(), x.view(), None).unwrap();
         assert_eq!(-total.lock().unwrap().value(), expected);

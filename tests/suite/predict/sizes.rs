@@ -171,6 +171,14 @@ fn every_kernel() {
                 check_linear(routes, x.view(), grid(k, d, 1).view());
             }
         }
+        let x = grid(2100, 5, 0);
+        let clusters =
+            routes[0].fit_kmeans(KMeans::<F>::params(2).max_iter(1), x.view(), None).unwrap();
+        assert_eq!(clusters.model.predict(&x).unwrap(), clusters.labels);
+        let identity = routes[0]
+            .fit_linear(LinearRegression::<f32>::params(), x.view(), x.view(), None)
+            .unwrap();
+        assert_eq!(identity.model.coef().diag().to_vec(), [1.0; 5]);
         check_linear(
             routes,
             normal::<f64>(99, 5, 0).mapv(|x| x as i8).view(),

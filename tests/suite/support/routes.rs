@@ -3,8 +3,8 @@
 use ferrolane::alloc::{Allocator, DeviceBuffer, Preset, Stream};
 use ferrolane::ndarray::{Array1, Array2, ArrayView1, ArrayView2, Ix2};
 use ferrolane::{
-    Config, Device, DeviceView, Element, Float, KMeans, LinearRegression, Promoted, Result,
-    Runtime, Simd,
+    Config, Device, DeviceView, Element, Float, KMeans, KMeansFit, KMeansParams, LinearFit,
+    LinearParams, LinearRegression, Promoted, Result, Runtime, Simd,
 };
 
 use super::{memory, reference};
@@ -100,6 +100,39 @@ impl Route {
             )
         };
         (buffer, view)
+    }
+
+    pub fn with_threads(&self, threads: usize) -> Self {
+        Self { name: self.name.clone(), runtime: self.runtime.with_threads(threads), ..*self }
+    }
+
+    pub fn fit_kmeans<F: Float, X: Element>(
+        &self,
+        params: KMeansParams<F>,
+        x: ArrayView2<X>,
+        weights: Option<ArrayView1<f64>>,
+    ) -> Result<KMeansFit<F>> {
+        let params = params.on(&self.runtime);
+        if self.resident {
+            params.fit_device(&self.upload(x).1, weights)
+        } else {
+            params.fit(x, weights)
+        }
+    }
+
+    pub fn fit_linear<F: Float, X: Element, Y: Element>(
+        &self,
+        params: LinearParams<F>,
+        x: ArrayView2<X>,
+        y: ArrayView2<Y>,
+        weights: Option<ArrayView1<f64>>,
+    ) -> Result<LinearFit<F, Ix2>> {
+        let params = params.on(&self.runtime);
+        if self.resident {
+            params.fit_device(&self.upload(x).1, y, weights)
+        } else {
+            params.fit(x, y, weights)
+        }
     }
 
     pub fn labels<F: Float, X: Element>(

@@ -59,8 +59,15 @@ pub struct Layout {
 impl Layout {
     pub const OUTPUT_AT: usize = ALIGNMENT;
 
-    pub fn new(op: &dyn RowOp, rows: usize, threads: usize, direct: bool, pinned: bool) -> Self {
-        let (input_row, output_row) = (op.features() * op.precision().size(), op.output_bytes());
+    /// `output_row` is the bytes of each row's output that come back to the host.
+    pub fn new(
+        op: &dyn RowOp,
+        (rows, output_row): (usize, usize),
+        threads: usize,
+        direct: bool,
+        pinned: bool,
+    ) -> Self {
+        let input_row = op.features() * op.precision().size();
         let row_bytes = input_row + output_row;
         let (lanes, mut chunk) = if direct {
             (if pinned { DIRECT_LANES } else { 1 }, DIRECT_CHUNK)
@@ -128,6 +135,11 @@ impl Layout {
 
 /// The pinned memory that staging a call takes.
 pub fn staged_bytes(op: &dyn RowOp, rows: usize, threads: usize) -> usize {
-    let layout = Layout::new(op, rows, threads, false, true);
+    let layout = Layout::new(op, (rows, op.output_bytes()), threads, false, true);
     layout.lanes * layout.slots_per_lane * layout.host_bytes()
+}
+
+/// The same for a fit, which uploads `bytes`.
+pub fn staged_for_upload(bytes: usize, threads: usize) -> usize {
+    bytes.min(threads.min(STAGING_LANES) * 2 * (STAGED_CHUNK - (64 << 10)))
 }

@@ -1,6 +1,11 @@
 //! The GPU route: host data [`streamed`] through staging buffers, or [`resident`] data in place.
+//! A fit works through a [`Card`], which builds on both.
 
+mod card;
+mod gram;
+mod growing;
 mod layout;
+mod lloyd;
 mod resident;
 mod slot;
 mod streamed;
@@ -10,7 +15,10 @@ use std::sync::{Arc, Mutex};
 
 use ferrolane_alloc::{AllocError, Allocator, Preset, Stream, lock};
 
-pub use layout::staged_bytes;
+pub use card::{Card, OnCard, Rows};
+pub use growing::Growing;
+pub use layout::{staged_bytes, staged_for_upload};
+pub use lloyd::OnGpu;
 pub use resident::{Destination, run as run_resident};
 pub use streamed::run as run_streamed;
 

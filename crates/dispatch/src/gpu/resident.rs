@@ -7,10 +7,14 @@ use ferrolane_kernels::{Found, RowOp};
 
 use super::{Engine, Result};
 use crate::sink::{Queue, Sink};
+use crate::watch::Watch;
 
 /// Input of another element type is converted, and results for the host are fetched, this many
 /// bytes at a time. More fills the card better; less bounds the working memory more tightly.
 const SCRATCH_BYTES: usize = 16 << 20;
+
+/// The host waits for the card after this many multiply-adds, so that a call can be stopped.
+const WORK_BETWEEN_WAITS: usize = 1 << 38;
 
 /// Where the results of a call on device data go.
 #[derive(Debug)]
@@ -38,17 +42,18 @@ impl<'a> Destination<'a> {
     }
 }
 
-/// Runs `op` over `x`, which has been checked to be readable, and waits for it.
+/// Runs `op` over `x`, which has been checked to be readable, and waits for it or for `watch` to stop it.
 pub fn run(
     engine: &Engine,
     op: &dyn RowOp,
     x: DeviceMatrix,
     stream: &Stream,
     to: Destination<'_>,
+    watch: &Watch<'_>,
 ) -> Result<Found> {
     let (tables, _) = engine.tables(op)?;
     // After a failure, kernels that did start must end before the tables and the input may go.
-    queue_all(engine, op, x, tables.pointers(), stream, to.0)
+    queue_all(engine, op, x, tables.pointers(), stream, to.0, watch)
         .inspect_err(|_| _ = release("a model's tables", || stream.synchronize()))
 }
 
@@ -59,12 +64,14 @@ fn queue_all(
     tables: [DevicePtr; 4],
     stream: &Stream,
     to: Place<'_>,
+    watch: &Watch<'_>,
 ) -> Result<Found> {
     let (precision, allocator) = (op.precision(), &engine.allocator);
     let converted_row = if x.dtype == precision.dtype() { 0 } else { x.cols * precision.size() };
     let fetched_row = if let Place::Host(_) = to { op.output_bytes() } else { 0 };
-    let rows =
-        SCRATCH_BYTES.checked_div(converted_row + fetched_row).unwrap_or(MAX_ROWS).clamp(1, x.rows);
+    let rows = SCRATCH_BYTES.checked_div(converted_row + fetched_row).unwrap_or(MAX_ROWS);
+    let between_waits = (WORK_BETWEEN_WAITS / op.multiply_adds()).max(1);
+    let rows = rows.min(between_waits).clamp(1, x.rows);
     let converted = allocator.buffer::<u8>(rows * converted_row, stream)?;
     let mut report = allocator.pinned().buffer::<u8>(FOUND_BYTES)?;
     report.host()?.fill(0);
@@ -81,7 +88,10 @@ fn queue_all(
     };
     match to {
         Place::Device(out) => {
-            for first in (0..x.rows).step_by(rows) {
+            for first in (0..x.rows).step_by(rows).take_while(|_| watch.check().is_ok()) {
+                if first > 0 && first % between_waits < rows {
+                    stream.synchronize()?;
+                }
                 launch(
                     x.slice(first..x.rows.min(first + rows)),
                     out + (first * op.output_bytes()) as u64,
@@ -89,7 +99,7 @@ fn queue_all(
             }
         }
         Place::Host(sink) => {
-            let queue = Queue::new(op, x.rows, sink);
+            let queue = Queue::new(op, x.rows, sink, watch);
             let results = allocator.buffer::<u8>(rows * fetched_row, stream)?;
             let mut fetched = allocator.pinned().buffer::<u8>(results.len())?;
             while let Some(claim) = queue.claim(rows) {

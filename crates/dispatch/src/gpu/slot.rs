@@ -75,6 +75,7 @@ impl<'a> Slot<'a> {
         tables: [DevicePtr; 4],
     ) -> Result<()> {
         let (layout, op, x) = (self.layout, self.queue.op, x.slice(claim.rows()));
+        let on_card = self.queue.place_on_card(&claim);
         assert!(self.pending.replace(claim).is_none() && x.rows() <= layout.rows);
         let (stream, precision) = (self.device.stream(), op.precision());
         let (input_bytes, output_bytes) =
@@ -106,7 +107,7 @@ impl<'a> Slot<'a> {
             stream,
             x: matrix,
             tables,
-            out: on_host_if(layout.mapped_output) + output_at,
+            out: on_card.unwrap_or(on_host_if(layout.mapped_output) + output_at),
             found: on_host_if(layout.pinned),
         };
         let (driver, handle) = (stream.device(), stream.handle());

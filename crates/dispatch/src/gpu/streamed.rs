@@ -29,8 +29,11 @@ pub fn run<'a>(
     let direct = x
         .as_packed_rows(op.precision())
         .is_some_and(|bytes| !engine.stages() || is_pinned(engine, bytes));
-    let (layout, mut slots) =
-        make_slots(engine, queue, Layout::new(op, x.rows(), threads, direct, engine.stages()))?;
+    let (layout, mut slots) = make_slots(
+        engine,
+        queue,
+        Layout::new(op, (x.rows(), queue.fetched_bytes()), threads, direct, engine.stages()),
+    )?;
 
     let failure = OnceLock::new();
     let lanes: Vec<_> = slots.chunks_mut(layout.slots_per_lane).map(Mutex::new).collect();

@@ -1,8 +1,10 @@
 //! KMeans.
 
-mod data;
 pub mod fit;
+mod host;
+pub mod lloyd;
 pub mod params;
+pub mod passes;
 pub mod seeding;
 
 use std::marker::PhantomData;
@@ -11,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use ferrolane_alloc::{DeviceBuffer, lock};
 use ferrolane_kernels::kmeans::{Centres, MAX_CENTRES, Query};
 use ferrolane_kernels::{Found, HostMatrix, RowOp};
-use ndarray::{Array1, Array2, ArrayView1, AsArray, Axis, Ix1, Ix2};
+use ndarray::{Array1, Array2, ArrayView1, AsArray, Ix1, Ix2};
 
 use crate::error::{Error, Result, require_finite};
 use crate::execute::{on_device, on_host};
@@ -19,6 +21,8 @@ use crate::gpu::Destination;
 use crate::input::{DeviceView, Element, Float, Promoted, host_matrix, precision};
 use crate::runtime::Runtime;
 use crate::sink::{Sink, collect};
+use crate::watch::Watch;
+use crate::weights::with_weights;
 
 const PREDICT: &str = "KMeans.predict";
 const TRANSFORM: &str = "KMeans.transform";
@@ -83,7 +87,9 @@ impl<F: Float> KMeans<F> {
     /// The label of each row, for input of any strides.
     pub fn predict<'a, X: Element>(&self, x: impl AsArray<'a, X, Ix2>) -> Result<Array1<i32>> {
         let (x, op) = (host_matrix(x.into()), self.op::<X>(Query::Label)?);
-        collect(Ix1(x.rows()), |sink| on_host(self.runtime()?, PREDICT, &*op, &x, sink))
+        collect(Ix1(x.rows()), |sink| {
+            on_host(self.runtime()?, PREDICT, &*op, &x, sink, &Watch::default())
+        })
     }
 
     /// The Euclidean distance from each row to each centre.
@@ -93,7 +99,7 @@ impl<F: Float> KMeans<F> {
     ) -> Result<Array2<Promoted<F, X>>> {
         let (x, op) = (host_matrix(x.into()), self.op::<X>(Query::Distances)?);
         collect(Ix2(x.rows(), self.n_clusters()), |sink| {
-            on_host(self.runtime()?, TRANSFORM, &*op, &x, sink)
+            on_host(self.runtime()?, TRANSFORM, &*op, &x, sink, &Watch::default())
         })
     }
 
@@ -105,7 +111,9 @@ impl<F: Float> KMeans<F> {
         weights: Option<ArrayView1<'_, f64>>,
     ) -> Result<f64> {
         let (x, op) = (host_matrix(x.into()), self.op::<X>(Query::SquaredDistance)?);
-        score(x.rows(), weights, |sink| on_host(self.runtime()?, SCORE, &*op, &x, sink))
+        score(x.rows(), weights, |sink| {
+            on_host(self.runtime()?, SCORE, &*op, &x, sink, &Watch::default())
+        })
     }
 
     /// [`predict`](Self::predict) for input on the GPU, into a buffer beside it.
@@ -129,7 +137,7 @@ impl<F: Float> KMeans<F> {
     ) -> Result<f64> {
         let op = self.op::<X>(Query::SquaredDistance)?;
         score(x.shape().0, weights, |sink| {
-            on_device(self.runtime()?, SCORE, &*op, x, Destination::host(sink))
+            on_device(self.runtime()?, SCORE, &*op, x, Destination::host(sink), &Watch::default())
         })
     }
 
@@ -151,26 +159,4 @@ pub fn score(
     let total = Mutex::default();
     with_weights(rows, weights, |weights| run(Sink::Sum { weights, total: &total }))?;
     Ok(-lock(&total).value())
-}
-
-/// Calls `then` with the weights as a checked slice.
-fn with_weights<T>(
-    rows: usize,
-    weights: Option<ArrayView1<'_, f64>>,
-    then: impl FnOnce(Option<&[f64]>) -> Result<T>,
-) -> Result<T> {
-    let copy = weights.filter(|weights| !weights.is_standard_layout());
-    let copy =
-        copy.map(|weights| host_matrix(weights.insert_axis(Axis(1))).to_f64()).transpose()?;
-    let weights = copy.as_deref().or(weights.and_then(|weights| weights.to_slice()));
-    check_weights(rows, weights)?;
-    then(weights)
-}
-
-/// Checks that there is a finite weight for each row, if there are any.
-pub fn check_weights(rows: usize, weights: Option<&[f64]>) -> Result<()> {
-    if let Some(count) = weights.map(<[f64]>::len).filter(|&count| count != rows) {
-        return Err(Error::Invalid(format!("there are {count} weights, but X has {rows} rows")));
-    }
-    require_finite("the array of weights", Found::among(weights.unwrap_or_default()))
 }

@@ -1,15 +1,21 @@
 //! The settings of a KMeans fit, and its result.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Deref};
+use std::sync::Mutex;
 
-use ndarray::{Array1, Array2, ArrayView1, AsArray, Ix2};
+use ferrolane_alloc::lock;
+use ndarray::{Array1, Array2, ArrayRef2, ArrayView1, AsArray, Ix2};
 
-use super::fit::{self, Plan, Progress};
+use super::fit;
+use super::lloyd::{Plan, Run};
 use super::seeding::{Random, Start};
-use super::{KMeans, centres, with_weights};
-use crate::error::{Error, Result};
-use crate::input::{Element, Float, host_matrix, precision};
+use super::{KMeans, centres};
+use crate::error::Result;
+use crate::execute::Input;
+use crate::input::{DeviceView, Element, Float, host_matrix, precision};
 use crate::runtime::Runtime;
+use crate::watch::{Progress, Watch};
+use crate::weights::{check_for_fit, with_weights};
 
 /// Where a fit starts.
 #[derive(Clone, Debug, PartialEq)]
@@ -88,7 +94,7 @@ impl<F: Float> KMeansParams<F> {
         Self { tol, ..self }
     }
 
-    /// The same seed gives the same bits on every device and at every thread count.
+    /// The same seed gives the same bits on one device, at every thread count.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
@@ -98,24 +104,74 @@ impl<F: Float> KMeansParams<F> {
         Self { runtime: Some(runtime.clone()), ..self }
     }
 
-    /// Runs Lloyd's algorithm. `x` is neither changed nor copied whole.
+    /// Runs Lloyd's algorithm. `x` is not changed, and is copied whole only to a GPU.
     pub fn fit<'a, X: Element>(
         &self,
         x: impl AsArray<'a, X, Ix2>,
         weights: Option<ArrayView1<'_, f64>>,
     ) -> Result<KMeansFit<F>> {
-        self.fit_with_progress(x, weights, |_| ControlFlow::Continue(()))
+        self.fit_input(Input::Host(host_matrix(x.into())), weights, &Watch::default())
     }
 
     /// Like [`fit`](Self::fit), calling `progress` on this thread several times a second or more.
-    /// If that breaks, the fit ends with [`Error::Interrupted`].
+    /// If that breaks, the fit ends with [`Error::Interrupted`](crate::Error::Interrupted).
     pub fn fit_with_progress<'a, X: Element>(
         &self,
         x: impl AsArray<'a, X, Ix2>,
         weights: Option<ArrayView1<'_, f64>>,
-        mut progress: impl FnMut(Progress) -> ControlFlow<()>,
+        progress: impl FnMut(Progress) -> ControlFlow<()> + Send,
     ) -> Result<KMeansFit<F>> {
-        let (x, runtime) = (host_matrix(x.into()), Runtime::or_global(&self.runtime)?);
+        let (x, progress) = (Input::Host(host_matrix(x.into())), Mutex::new(progress));
+        self.fit_input(x, weights, &Watch::new(&|now| lock(&progress)(now)))
+    }
+
+    /// [`fit`](Self::fit) for input on the GPU. Floats are read in place; other types are converted
+    /// once, beside it.
+    pub fn fit_device<X: Element>(
+        &self,
+        x: &DeviceView<'_, X>,
+        weights: Option<ArrayView1<'_, f64>>,
+    ) -> Result<KMeansFit<F>> {
+        self.fit_input(Input::Device(x.erased()), weights, &Watch::default())
+    }
+
+    /// [`fit`](Self::fit) for rows that come in batches of unknown total. They are gathered in a
+    /// buffer on the GPU that grows in place, or on the host if no GPU is in use or it is full.
+    pub fn fit_batches<X: Element>(
+        &self,
+        batches: impl IntoIterator<Item = impl Deref<Target = ArrayRef2<X>>>,
+    ) -> Result<KMeansFit<F>> {
+        self.run(None, |runtime, plan| {
+            fit::fit_batches(runtime, precision::<f32, X>(), plan, &Watch::default(), |take| {
+                batches.into_iter().try_for_each(|batch| take(host_matrix(batch.view())))
+            })
+        })
+    }
+
+    fn fit_input(
+        &self,
+        x: Input<'_>,
+        weights: Option<ArrayView1<'_, f64>>,
+        watch: &Watch<'_>,
+    ) -> Result<KMeansFit<F>> {
+        with_weights(x.shape().0, weights, |weights| {
+            check_for_fit(weights)?;
+            self.run(weights, |runtime, plan| fit::fit(runtime, x, weights, plan, watch))
+        })
+    }
+
+    fn run(
+        &self,
+        weights: Option<&[f64]>,
+        fit: impl FnOnce(&Runtime, &Plan<'_>) -> Result<Run>,
+    ) -> Result<KMeansFit<F>> {
+        let start = |run, rows| match &self.init {
+            Init::PlusPlus => {
+                Ok(Random::new(self.seed, run).plus_plus(rows, weights, self.clusters))
+            }
+            Init::Random => Random::new(self.seed, run).distinct_rows(rows, weights, self.clusters),
+            Init::Centers(given) => Ok(Start::Centres(centres(&host_matrix(given.view()))?.into())),
+        };
         let runs = match self.init {
             Init::PlusPlus => self.n_init.unwrap_or(1),
             Init::Random => self.n_init.unwrap_or(10),
@@ -124,33 +180,16 @@ impl<F: Float> KMeansParams<F> {
         let plan = Plan {
             clusters: self.clusters,
             runs,
+            start: &start,
+            is_plus_plus: matches!(self.init, Init::PlusPlus),
             max_iter: self.max_iter,
             tol: self.tol,
             precision: precision::<F, f32>(),
             reports_inertia: false,
         };
-        let best = with_weights(x.rows(), weights, |weights| {
-            if weights.is_some_and(|weights| {
-                weights.iter().any(|&weight| weight < 0.0)
-                    || weights.iter().all(|&weight| weight == 0.0)
-            }) {
-                return Err(Error::Invalid(
-                    "the weights must not be negative, or all be zero".into(),
-                ));
-            }
-            let mut random = Random::new(self.seed);
-            let start = |_| match &self.init {
-                Init::PlusPlus => Ok(random.plus_plus(x.rows(), weights, self.clusters)),
-                Init::Random => random.distinct_rows(x.rows(), weights, self.clusters),
-                Init::Centers(given) => centres(&host_matrix(given.view())).map(Start::Centres),
-            };
-            fit::fit(runtime, &x, weights, &plan, start, &mut progress)
-        })?;
-        let model = KMeans {
-            centres: best.centres.into(),
-            runtime: self.runtime.clone(),
-            types: std::marker::PhantomData,
-        };
+        let best = fit(Runtime::or_global(&self.runtime)?, &plan)?;
+        let (centres, runtime) = (best.centres.into(), self.runtime.clone());
+        let model = KMeans { centres, runtime, types: std::marker::PhantomData };
         Ok(KMeansFit {
             model,
             labels: best.labels.into(),

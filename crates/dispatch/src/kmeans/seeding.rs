@@ -2,23 +2,19 @@
 //! scikit-learn's generator and get scikit-learn's centres.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use ferrolane_kernels::kmeans::{Centres, Query};
-use ferrolane_kernels::{NoMemory, Output, Precision};
+use ferrolane_kernels::NoMemory;
+use ferrolane_kernels::kmeans::Centres;
 
-use super::data::{Data, in_parallel};
-use super::fit::Progress;
+use super::passes::Passes;
 use crate::error::{Error, Result};
-use crate::input::Float;
-
-/// The most rows in a block. Drawing a candidate scans the blocks' totals, and then one block.
-const BLOCK_ROWS: usize = 4096;
 
 /// Where one run starts.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Start {
-    /// At these centres.
-    Centres(Centres),
+    /// At these centres, which have been checked.
+    Centres(Arc<Centres>),
     /// At these rows.
     Rows(Vec<usize>),
     /// At the row `first`, and then at the best of some candidates for each further centre.
@@ -31,13 +27,18 @@ pub enum Start {
 }
 
 impl Start {
-    pub(super) fn centres(self, data: &mut Data<'_>, clusters: usize) -> Result<Centres> {
-        let (rows, features) = (data.x.rows(), data.x.cols());
+    pub(super) fn centres(
+        self,
+        data: &dyn Passes,
+        weights: Option<&[f64]>,
+        clusters: usize,
+    ) -> Result<Centres> {
+        let (rows, features) = data.shape();
         let chosen = match self {
             Self::Centres(centres)
                 if (centres.count(), centres.features()) == (clusters, features) =>
             {
-                return Ok(centres);
+                return Ok(Centres::new(centres.values().to_vec(), features));
             }
             Self::Centres(centres) => {
                 let found = format!("{} x {}", centres.count(), centres.features());
@@ -49,12 +50,7 @@ impl Start {
             Self::PlusPlus { first, draws }
                 if first < rows && clusters > 1 && draws.len() >= clusters - 1 =>
             {
-                let seed = if data.x.precision() == Precision::Single {
-                    plus_plus::<f32>
-                } else {
-                    plus_plus::<f64>
-                };
-                seed(data, first, &draws, draws.len() / (clusters - 1))?
+                plus_plus(data, weights, first, &draws, draws.len() / (clusters - 1))?
             }
             Self::PlusPlus { first, .. } => vec![first],
         };
@@ -63,72 +59,44 @@ impl Start {
                 "{clusters} starting rows below {rows} are needed"
             )));
         }
-        data.centres_at(&chosen)
+        Ok(Centres::new(data.rows_at(&chosen)?, features))
     }
 }
 
 /// Draws candidates in proportion to weight times squared distance from the centres so far, and
 /// keeps the one that lowers the sum of those most.
-fn plus_plus<T: Float>(
-    data: &mut Data<'_>,
+fn plus_plus(
+    data: &dyn Passes,
+    weights: Option<&[f64]>,
     first: usize,
     draws: &[f64],
     trials: usize,
 ) -> Result<Vec<usize>> {
-    let (x, weights, simd, threads) = (data.x, data.weights, data.simd, data.threads());
-    let block = data.part_rows(1).min(BLOCK_ROWS);
-    let weight = |row: usize| weights.map_or(1.0, |weights| weights[row]);
-    let rows_of = |index: usize| index * block..x.rows().min((index + 1) * block);
-    let workers = threads.min(x.rows().div_ceil(data.part_rows(1)));
-    let mut closest = NoMemory::zeroed::<f64>(x.rows(), 1)?;
-    closest.fill(f64::INFINITY);
-    let mut distances = NoMemory::zeroed::<T>(x.rows(), trials)?;
+    let ((rows, features), mut seeding) = (data.shape(), data.seeding(trials)?);
     let (mut chosen, mut candidates, mut draws) =
         (Vec::new(), vec![first], draws.chunks_exact(trials));
     loop {
-        let (centres, count) = (data.centres_at(&candidates)?, candidates.len());
-        let op = centres.op(Query::Distances, x.precision())?;
-        let distances = &mut distances[..x.rows() * count];
-        let mut totals = vec![0.0; x.rows().div_ceil(block) * count];
-        in_parallel(
-            workers,
-            distances.chunks_mut(block * count).zip(totals.chunks_mut(count)).enumerate(),
-            |(index, (distances, totals))| {
-                op.run(simd, &x.slice(rows_of(index)), Output::new(distances));
-                let mut sums = vec![0.0; count];
-                for (row, distances) in rows_of(index).zip(distances.chunks_exact(count)) {
-                    for (sum, &distance) in sums.iter_mut().zip(distances) {
-                        *sum += weight(row) * distance.into().powi(2).min(closest[row]);
-                    }
-                }
-                totals.copy_from_slice(&sums);
-            },
-        );
-        let totals_of = |candidate: usize| totals[candidate..].iter().step_by(count).copied();
-        let potentials = (0..count).map(|candidate| (candidate, totals_of(candidate).sum::<f64>()));
+        let totals = seeding.potentials(&Centres::new(data.rows_at(&candidates)?, features))?;
+        let (count, block) = (candidates.len(), seeding.block_rows());
+        let potentials =
+            (0..count).map(|index| (index, totals[index..].iter().step_by(count).sum::<f64>()));
         let (best, potential) = potentials.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
         chosen.push(candidates[best]);
         let Some(draws) = draws.next() else { return Ok(chosen) };
 
-        in_parallel(
-            workers,
-            closest.chunks_mut(block).zip(distances.chunks(block * count)),
-            |(closest, distances)| {
-                for (closest, &distance) in
-                    closest.iter_mut().zip(distances[best..].iter().step_by(count))
-                {
-                    *closest = distance.into().powi(2).min(*closest);
-                }
-            },
-        );
+        seeding.keep(best)?;
         let draw = |draw: &f64| {
             let (index, rest) = reach(0..totals.len() / count, draw * potential, |index| {
                 totals[index * count + best]
             });
-            reach(rows_of(index), rest, |row| weight(row) * closest[row]).0
+            let rows = index * block..rows.min((index + 1) * block);
+            let closest = seeding.closest(rows.clone())?;
+            let share = |row: usize| {
+                weights.map_or(1.0, |weights| weights[row]) * closest[row - index * block]
+            };
+            Ok(reach(rows, rest, share).0)
         };
-        candidates = draws.iter().map(draw).collect();
-        data.report(Progress::Working)?;
+        candidates = draws.iter().map(draw).collect::<Result<_>>()?;
     }
 }
 
@@ -149,13 +117,16 @@ fn reach(indices: Range<usize>, mut target: f64, share: impl Fn(usize) -> f64) -
 pub struct Random(u64);
 
 impl Random {
-    pub fn new(seed: u64) -> Self {
-        Self(seed)
+    const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
+
+    /// The numbers of one run. Runs take stretches of one sequence that are too long to overlap.
+    pub fn new(seed: u64, run: usize) -> Self {
+        Self(seed.wrapping_add(Self::STEP.wrapping_mul((run as u64) << 44)))
     }
 
     /// Strictly between 0 and 1.
     fn uniform(&mut self) -> f64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        self.0 = self.0.wrapping_add(Self::STEP);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
         (((mixed ^ mixed >> 31) >> 12) as f64 + 0.5) / (1_u64 << 52) as f64

@@ -25,7 +25,15 @@ struct Params {
     double scale, trusted, norm_floor, nearest, farthest, relative, reference, absolute;
 };
 
-#define ENTRY(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__) NAME(const __grid_constant__ Params p)
+// The layout of `Matrix` in `mod.rs`, for the kernels of a fit, which have parameters of their own.
+struct Matrix {
+    const real* at;
+    i64 rows, cols;
+    i64 row_stride, col_stride;
+};
+
+#define ENTRY_OF(Type, ...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__) NAME(const __grid_constant__ Type p)
+#define ENTRY(...) ENTRY_OF(Params, __VA_ARGS__)
 
 __device__ inline real infinity() { return __int_as_float(0x7f800000); }
 

@@ -41,6 +41,11 @@ pub struct DeviceMatrix {
 }
 
 impl DeviceMatrix {
+    /// A gapless row-major array.
+    pub fn packed(ptr: DevicePtr, precision: Precision, rows: usize, cols: usize) -> Self {
+        Self { ptr, dtype: precision.dtype(), rows, cols, row_stride: cols as isize, col_stride: 1 }
+    }
+
     /// The rows in `range`.
     pub fn slice(&self, range: Range<usize>) -> Self {
         let offset = range.start as i64 * self.row_stride as i64 * self.dtype.size() as i64;
@@ -79,15 +84,35 @@ pub struct Launch<'a> {
     pub found: DevicePtr,
 }
 
-/// The one parameter of every kernel. `common.cuh` has the same layout.
+/// A [`DeviceMatrix`] in a kernel's parameter. `common.cuh` has the same layout.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+pub(crate) struct Matrix {
+    pub at: DevicePtr,
+    pub rows: i64,
+    pub cols: i64,
+    pub row_stride: i64,
+    pub col_stride: i64,
+}
+
+impl From<DeviceMatrix> for Matrix {
+    fn from(x: DeviceMatrix) -> Self {
+        let (rows, cols) = (x.rows as i64, x.cols as i64);
+        Self {
+            at: x.ptr,
+            rows,
+            cols,
+            row_stride: x.row_stride as i64,
+            col_stride: x.col_stride as i64,
+        }
+    }
+}
+
+/// The one parameter of every row op's kernel. `common.cuh` has the same layout.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
 pub(crate) struct Params {
-    x: DevicePtr,
-    rows: i64,
-    cols: i64,
-    row_stride: i64,
-    col_stride: i64,
+    x: Matrix,
     out: DevicePtr,
     found: DevicePtr,
     tables: [DevicePtr; 4],
@@ -133,11 +158,7 @@ impl Launch<'_> {
     /// The parameters for a model of `count` vectors.
     pub(crate) fn params(&self, count: usize) -> Params {
         Params {
-            x: self.x.ptr,
-            rows: self.x.rows as i64,
-            cols: self.x.cols as i64,
-            row_stride: self.x.row_stride as i64,
-            col_stride: self.x.col_stride as i64,
+            x: self.x.into(),
             out: self.out,
             found: self.found,
             tables: self.tables,
@@ -202,11 +223,39 @@ pub unsafe fn convert(
         Grid { blocks: (x.rows * x.cols).div_ceil(THREADS as usize) as u32, threads: THREADS };
     // SAFETY: the caller's promise; the grid covers each element once.
     unsafe { stream.device().launch(CONVERT[precision as usize], grid, &params, stream) }?;
-    Ok(DeviceMatrix {
-        ptr: out,
-        dtype: precision.dtype(),
-        row_stride: x.cols as isize,
-        col_stride: 1,
-        ..x
-    })
+    Ok(DeviceMatrix::packed(out, precision, x.rows, x.cols))
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+struct Total {
+    sums: DevicePtr,
+    out: DevicePtr,
+    parts: i64,
+    len: i64,
+}
+
+/// Queues the addition of `parts` arrays of `len` sums in `f64`, in a fixed order, into `out`.
+///
+/// # Safety
+///
+/// Both are valid until the kernel has run, and do not overlap.
+pub unsafe fn total(
+    sums: DevicePtr,
+    parts: usize,
+    len: usize,
+    out: DevicePtr,
+    stream: &Stream,
+) -> Result<(), DriverError> {
+    static TOTAL: Kernel = kernels!("total", "_f64");
+    let params = Total { sums, out, parts: parts as i64, len: len as i64 };
+    // SAFETY: the caller's promise; the grid is that of `total.cu`, and covers each sum once.
+    unsafe {
+        stream.device().launch(
+            TOTAL,
+            Grid { blocks: len.div_ceil(32) as u32, threads: 256 },
+            &params,
+            stream,
+        )
+    }
 }

@@ -8,6 +8,8 @@ mod cpu;
 pub(crate) mod exact;
 #[allow(unsafe_code)]
 mod gpu;
+#[allow(unsafe_code)]
+pub mod gpu_pass;
 pub mod pass;
 mod screen;
 

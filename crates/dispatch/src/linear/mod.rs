@@ -1,4 +1,11 @@
-//! Linear regression.
+//! Linear and ridge regression.
+
+mod factored;
+pub mod fit;
+pub mod params;
+mod passes;
+pub mod problem;
+mod wide;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -13,6 +20,7 @@ use crate::execute::on_host;
 use crate::input::{DeviceView, Element, Float, Promoted, host_matrix, precision};
 use crate::runtime::Runtime;
 use crate::sink::collect;
+use crate::watch::Watch;
 
 const PREDICT: &str = "LinearRegression.predict";
 
@@ -116,7 +124,9 @@ impl<F: Float, D: Dimension> LinearRegression<F, D> {
             .iter_mut()
             .zip([x.rows(), self.n_targets()])
             .for_each(|(axis, len)| *axis = len);
-        collect(shape, |sink| on_host(Runtime::or_global(&self.runtime)?, PREDICT, op, &x, sink))
+        collect(shape, |sink| {
+            on_host(Runtime::or_global(&self.runtime)?, PREDICT, op, &x, sink, &Watch::default())
+        })
     }
 
     /// [`predict`](Self::predict) for input on the GPU, into a row-major buffer beside it.

@@ -2,14 +2,18 @@
 
 use std::ops::ControlFlow;
 
-use ferrolane::alloc::Preset;
 use ferrolane::ndarray::{Array1, Array2, Axis, array, s};
-use ferrolane::{Device, Error, Init, KMeans, NotFinite, Progress, last_call};
+use ferrolane::{Error, Init, KMeans, NotFinite, Progress};
 
-use crate::support::routes::{self, Route, on_every_route, runtime_on};
-use crate::support::{MIB, UNKNOWN_ERROR, normal, reference, simulator};
+use crate::support::routes::{self, Route, on_every_route};
+use crate::support::{normal, reference};
 
-on_every_route!(agrees_with_plain_lloyd, small_cases, the_same_bits_everywhere);
+on_every_route!(
+    agrees_with_plain_lloyd,
+    small_cases,
+    the_same_bits_at_any_thread_count,
+    seeding_picks_the_same_rows
+);
 
 /// Returns the centres, the labels and the iterations. No cluster may become empty.
 fn plain_lloyd(
@@ -37,6 +41,7 @@ fn agrees_with_plain_lloyd(routes: &[Route]) {
     let cases = [
         (normal::<f32>(600, 5, 0), 3, Array1::ones(600)),
         (normal::<f32>(20, 600, 1).reversed_axes() + 1e4, 12, with_zeros),
+        (normal::<f32>(600, 131, 3), 2, Array1::ones(600)),
         // A grid, on which many rows are tied.
         ((normal::<f32>(600, 3, 2) * 2.0).round(), 4, Array1::ones(600)),
     ];
@@ -48,11 +53,9 @@ fn agrees_with_plain_lloyd(routes: &[Route]) {
         let inertia: f64 =
             (0..600).map(|row| weights[row] * squared[[row, labels[row] as usize]]).sum();
         for route in routes {
-            let params = KMeans::<f64>::params(k)
-                .init(Init::Centers(reference::widen(start)))
-                .tol(0.0)
-                .on(&route.runtime);
-            let fit = params.fit(&x, Some(weights.view())).unwrap();
+            let params =
+                KMeans::<f64>::params(k).init(Init::Centers(reference::widen(start))).tol(0.0);
+            let fit = route.fit_kmeans(params, x.view(), Some(weights.view())).unwrap();
             assert_eq!(fit.labels, labels, "{}", route.name);
             // A run also ends, one iteration sooner, if only rows of no weight changed their labels.
             assert!(
@@ -66,38 +69,30 @@ fn agrees_with_plain_lloyd(routes: &[Route]) {
 }
 
 fn small_cases(routes: &[Route]) {
-    for Route { runtime, .. } in routes {
-        let x = array![[0.0_f32], [1.0], [2.0], [10.0]];
-        let fit = KMeans::params(2)
-            .init(Init::Centers(array![[0.0_f32], [100.0]]))
-            .on(runtime)
-            .fit(&x, None)
+    let (params, x) = (KMeans::<f32>::params, array![[0.0_f32], [1.0], [2.0], [10.0]]);
+    for route in routes {
+        let fit = route
+            .fit_kmeans(params(2).init(Init::Centers(array![[0.0], [100.0]])), x.view(), None)
             .unwrap();
+        let found = (fit.model.centers(), fit.inertia);
+        assert_eq!(found, (array![[1.0], [10.0]], 2.0), "an empty cluster takes the farthest row");
         assert_eq!(
-            (fit.model.centers(), fit.inertia),
-            (array![[1.0], [10.0]], 2.0),
-            "an empty cluster takes the farthest row"
-        );
-        assert_eq!(
-            KMeans::<f32>::params(1).tol(0.0).on(runtime).fit(&x, None).unwrap().model.centers(),
+            route.fit_kmeans(params(1).tol(0.0), x.view(), None).unwrap().model.centers(),
             array![[3.25]]
         );
+        let not_finite = route.fit_kmeans(params(2), (1.0 / &x).view(), None).unwrap_err();
+        assert_eq!(not_finite, Error::NotFinite { what: "X", kind: NotFinite::Infinity });
 
         let two_distinct = Array2::from_shape_fn((30, 2), |(row, _)| (row % 2) as i8);
         for init in [Init::PlusPlus, Init::Random] {
-            let fit = KMeans::<f32>::params(5)
-                .init(init.clone())
-                .on(runtime)
-                .fit(&two_distinct, None)
-                .unwrap();
+            let fit =
+                route.fit_kmeans(params(5).init(init.clone()), two_distinct.view(), None).unwrap();
             assert!(
                 fit.inertia == 0.0
                     && fit.model.centers().iter().all(|&value| value == 0.0 || value == 1.0)
             );
-            let fit = KMeans::<f32>::params(2)
-                .init(init)
-                .on(runtime)
-                .fit(&x, Some(array![0.0, 1.0, 1.0, 0.0].view()))
+            let fit = route
+                .fit_kmeans(params(2).init(init), x.view(), Some(array![0.0, 1.0, 1.0, 0.0].view()))
                 .unwrap();
             assert_eq!(
                 (fit.inertia, fit.model.centers().sum()),
@@ -108,23 +103,34 @@ fn small_cases(routes: &[Route]) {
     }
 }
 
-fn the_same_bits_everywhere(routes: &[Route]) {
-    let x = normal::<f32>(20_000, 30, 0);
-    let fit = |runtime| {
-        let fit = KMeans::<f32>::params(3).seed(7).max_iter(2).on(&runtime).fit(&x, None).unwrap();
-        assert_eq!(fit.model.predict(&x).unwrap(), fit.labels);
-        (fit.model.centers(), fit.labels, fit.inertia)
-    };
-    let expected = fit(routes::cpu()[0].runtime.clone());
-    for (route, threads) in
-        routes.iter().flat_map(|route| [1, 2, 7].map(|threads| (route, threads)))
-    {
-        assert!(
-            fit(route.runtime.with_threads(threads)) == expected,
-            "{}, {threads} threads",
-            route.name
-        );
+fn the_same_bits_at_any_thread_count(routes: &[Route]) {
+    let x = normal::<f64>(20_000, 30, 0);
+    for route in routes {
+        let [one, two, seven] = [1, 2, 7].map(|threads| {
+            let params = KMeans::<f64>::params(3).seed(7).max_iter(2);
+            let fit = route.with_threads(threads).fit_kmeans(params, x.view(), None).unwrap();
+            assert_eq!(fit.model.predict(&x).unwrap(), fit.labels);
+            (fit.model.centers(), fit.labels, fit.inertia)
+        });
+        assert!(one == two && two == seven, "{}", route.name);
     }
+}
+
+fn seeding_picks_the_same_rows(routes: &[Route]) {
+    fn check<F: ferrolane::Float>(routes: &[Route], weights: Option<Array1<f64>>) {
+        let (x, weights) =
+            (normal::<F>(9000, 5, 0), weights.as_ref().map(|weights| weights.view()));
+        let fit = |route: &Route| {
+            route.fit_kmeans(KMeans::<f64>::params(9).max_iter(1), x.view(), weights).unwrap()
+        };
+        let expected = fit(&routes::cpu()[0]);
+        for (route, found) in routes.iter().map(|route| (route, fit(route))) {
+            assert!(found.labels == expected.labels, "{}", route.name);
+            assert!((found.inertia / expected.inertia - 1.0).abs() < 1e-13);
+        }
+    }
+    check::<f32>(routes, None);
+    check::<f64>(routes, Some(Array1::from_shape_fn(9000, |row| (row % 5) as f64)));
 }
 
 #[test]
@@ -184,10 +190,6 @@ fn senseless_fits_are_refused() {
         message(params(2).fit(x.row(0).broadcast((1 << 50, 3)).unwrap(), None))
             .contains("not enough host memory")
     );
-    assert_eq!(
-        params(2).fit(&(1.0 / &x), None).unwrap_err(),
-        Error::NotFinite { what: "X", kind: NotFinite::Infinity }
-    );
 }
 
 #[test]
@@ -202,24 +204,4 @@ fn progress_is_reported_and_can_stop_a_fit() {
         params.fit_with_progress(&x, None, |_| ControlFlow::Break(())).unwrap_err(),
         Error::Interrupted
     );
-}
-
-#[test]
-fn a_gpu_fit_keeps_to_a_limit_a_tenth_of_its_data_and_survives_a_fault() {
-    let (simulator, x) = (simulator(), normal::<f32>(21_000, 128, 0));
-    let runtime = runtime_on(simulator.device(), Preset::Pool, "limit=1MiB");
-    let fit = |runtime| {
-        KMeans::<f32>::params(2).max_iter(2).on(runtime).fit(&x, None).unwrap().model.centers()
-    };
-    let (on_cpu, on_auto) =
-        (runtime.with_device(Device::Cpu), runtime.with_device(Device::Auto).preferring_gpu());
-    assert_eq!(fit(&on_cpu), fit(&runtime));
-    assert_eq!(
-        last_call().map(|call| (call.method, call.route)),
-        Some(("KMeans.fit", ferrolane::Route::CpuAndGpu))
-    );
-    assert!(simulator.peak_device_bytes() <= MIB);
-    simulator.fail_named("cuLaunchKernel", 3, 1, UNKNOWN_ERROR);
-    assert_eq!(fit(&on_cpu), fit(&on_auto));
-    assert!(simulator.stop_failing().is_some());
 }

@@ -1,11 +1,13 @@
 //! Plain host versions of the kernels, so that the pipeline can be tested on the simulator.
 //! They read the same parameters and tables as the real ones, and say nothing about those.
 
+mod fit;
+
 use std::ffi::CString;
 
 use ferrolane_driver::sim::{Effect, Simulator};
 
-use super::{DeviceMatrix, FOUND_BYTES, Params};
+use super::{DeviceMatrix, FOUND_BYTES, Matrix, Params};
 use crate::kmeans::exact;
 use crate::panel::GROUP;
 use crate::simd::Real;
@@ -23,6 +25,7 @@ enum Kind {
 
 /// Registers a stand-in for every kernel.
 pub fn register(simulator: &Simulator) {
+    fit::register(simulator);
     let tiles = ["_thin", "_few", "_some", "_many"];
     let families = [
         ("linear", &["_vector", "_rows", "_strided"][..], Kind::Linear),
@@ -46,18 +49,23 @@ pub fn register(simulator: &Simulator) {
     }
 }
 
+impl Matrix {
+    fn of<T: Real>(&self) -> DeviceMatrix {
+        let packed =
+            DeviceMatrix::packed(self.at, T::PRECISION, self.rows as usize, self.cols as usize);
+        DeviceMatrix {
+            row_stride: self.row_stride as isize,
+            col_stride: self.col_stride as isize,
+            ..packed
+        }
+    }
+}
+
 fn effect<T: Real>(kind: Kind, params: &[u8]) -> Effect {
     let p: Params = bytemuck::pod_read_unaligned(params);
-    let (rows, cols, count) = (p.rows as usize, p.cols as usize, p.count as usize);
+    let (rows, cols, count) = (p.x.rows as usize, p.x.cols as usize, p.count as usize);
     let dtype = if kind == Kind::Convert { DType::ALL[count] } else { T::PRECISION.dtype() };
-    let x = DeviceMatrix {
-        ptr: p.x,
-        dtype,
-        rows,
-        cols,
-        row_stride: p.row_stride as isize,
-        col_stride: p.col_stride as isize,
-    };
+    let x = DeviceMatrix { dtype, ..p.x.of::<T>() };
     let row_bytes = match kind {
         Kind::Assign | Kind::Distance => 4 * p.out_words as usize,
         Kind::Convert => cols * size_of::<T>(),

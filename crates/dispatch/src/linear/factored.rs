@@ -1,0 +1,136 @@
+//! The QR route: a triangle that takes rows in any number of pieces, and loses no accuracy.
+
+use std::sync::Arc;
+
+use ferrolane_kernels::Precision;
+use ferrolane_kernels::least_squares::{Mat, Samples, Tall, Triangle, add, copy_of};
+
+use super::problem::{Fitted, Problem, near_mean, weighted_rows};
+use crate::error::{Error, Result, require_finite};
+use crate::team::Team;
+use crate::watch::Watch;
+
+/// Products of numbers in this range, and their rounding errors, neither overflow nor vanish.
+const SAFE_TO_MULTIPLY: std::ops::Range<f64> = 1e-80..1e80;
+
+/// Gives `Xᵀ (y - X coef)` for the centred and weighted data, whose mean is a shift plus a rest.
+pub type Residual<'a> = &'a dyn Fn(&Mat<f64>, [&[f64]; 2]) -> Result<Mat<f64>>;
+
+/// The triangle of `sqrt(weight) * ([1, x, y] - shift)`. With the ones first, its first row has the
+/// means and the rest is the triangle of the centred data.
+#[derive(Clone, Debug)]
+pub struct Factored {
+    triangle: Triangle,
+    shift: Vec<f64>,
+    pub rows: usize,
+    weighted_rows: usize,
+}
+
+/// The weighted mean of `[0, x, y]`, or zeros if it is not `wanted`, and the total weight. Either
+/// way this checks that the samples are finite.
+pub fn mean_of(samples: Samples<'_>, wanted: bool, team: Team<'_>) -> Result<(Vec<f64>, f64)> {
+    let Samples { x, y, weights } = samples;
+    let mut shift = vec![0.0; 1 + x.cols() + y.cols()];
+    let has_mean = wanted && weighted_rows(x.rows(), weights) > 0;
+    if has_mean {
+        shift = near_mean(x.rows(), weights, |rows| Ok([x.rows_at(rows)?, y.rows_at(rows)?]))?;
+    }
+    let sums = team.sums(&Tall { samples, shift: &shift, dual: false })?;
+    if !sums.is_all_finite() {
+        require_finite("X", x.not_finite())?;
+        require_finite("y", y.not_finite())?;
+        return Err(Error::overflow());
+    }
+    (1..shift.len()).filter(|_| has_mean).for_each(|j| shift[j] += sums[(j, 0)] / sums[(0, 0)]);
+    Ok((shift, sums[(0, 0)]))
+}
+
+impl Factored {
+    pub fn new(features: usize, targets: usize) -> Result<Self> {
+        let columns = features.saturating_add(targets).saturating_add(1);
+        let triangle = Triangle::new(1 + features, columns)?;
+        Ok(Self { triangle, shift: vec![0.0; columns], rows: 0, weighted_rows: 0 })
+    }
+
+    /// Features and targets.
+    pub fn shape(&self) -> (usize, usize) {
+        let (height, width) = self.triangle.0.shape();
+        (height - 1, width - height)
+    }
+
+    /// Takes in `samples`. Bad ones change nothing.
+    pub fn push(&mut self, samples: Samples<'_>, intercept: bool, team: Team<'_>) -> Result<()> {
+        let (mean, weight) = mean_of(samples, intercept, team)?;
+        self.shift_to(self.shift_beside(&mean, weight));
+        team.absorb(&mut self.triangle, &Tall { samples, shift: &self.shift, dual: false })?;
+        self.rows += samples.x.rows();
+        self.weighted_rows += weighted_rows(samples.x.rows(), samples.weights);
+        Ok(())
+    }
+
+    /// Takes in the rows of `other`, which has the same shape.
+    pub fn merge(&mut self, mut other: Self) {
+        self.shift_to(self.shift_beside(&other.shift, other.weight()));
+        other.shift_to(self.shift.clone());
+        self.triangle.merge(other.triangle.0.as_mut(), &|| true);
+        self.rows += other.rows;
+        self.weighted_rows += other.weighted_rows;
+    }
+
+    fn weight(&self) -> f64 {
+        self.triangle.0[(0, 0)].powi(2)
+    }
+
+    /// The mean of its rows and of others, from whichever side weighs more.
+    fn shift_beside(&self, mean: &[f64], weight: f64) -> Vec<f64> {
+        let mut sides = [(&self.shift[..], self.weight()), (mean, weight)];
+        sides.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let [(light, little), (heavy, much)] = sides;
+        let share = if little > 0.0 { little / (little + much) } else { 0.0 };
+        heavy.iter().zip(light).map(|(heavy, light)| heavy + share * (light - heavy)).collect()
+    }
+
+    fn shift_to(&mut self, shift: Vec<f64>) {
+        let root = self.triangle.0[(0, 0)];
+        (1..shift.len()).for_each(|j| self.triangle.0[(0, j)] += root * (self.shift[j] - shift[j]));
+        self.shift = shift;
+    }
+
+    /// If the rows can be read again, `residual` lets one step of refinement square the error.
+    pub fn solve(
+        &self,
+        problem: &Problem,
+        watch: &Watch<'_>,
+        residual: Option<Residual<'_>>,
+    ) -> Result<Fitted> {
+        let (all, rows) = (&self.triangle.0, self.weighted_rows);
+        if rows == 0 {
+            return Err(Error::no_weight());
+        }
+        let (mut triangle, mut rest) =
+            (Triangle(copy_of(all.get(1.., 1..))?), vec![0.0; all.ncols()]);
+        if problem.intercept {
+            (1..rest.len()).for_each(|j| rest[j] = all[(0, j)] / all[(0, 0)]);
+        } else {
+            triangle.merge(copy_of(all.get(..1, 1..))?.as_mut(), &|| true);
+        }
+        let (work, ours) =
+            (16.0 * (all.nrows() as f64).powi(2) * all.ncols() as f64, problem.clone());
+        let triangle = Arc::new(triangle);
+        let (theirs, alphas) = (triangle.clone(), problem.alphas.clone());
+        let solve = move || theirs.solve(&ours.alphas, &|singular| ours.rank(singular, rows));
+        let (mut coef, mut singular) = watch.apart(work, solve)??;
+
+        let (x, y) = triangle.0.split_at_col(coef.nrows());
+        let is_worthwhile = problem.precision == Precision::Double
+            && singular.as_ref().is_none_or(|values| problem.rank(values, rows) == values.len())
+            && [x, y].iter().all(|part| SAFE_TO_MULTIPLY.contains(&part.norm_max()));
+        if let Some(residual) = residual.filter(|_| is_worthwhile) {
+            let left = problem.less_penalty(residual(&coef, [&self.shift, &rest])?, &coef);
+            let solve = move || triangle.solve_squared(left.as_ref(), 1.0, &alphas, None);
+            add(coef.as_mut(), watch.apart(work, solve)??.0.as_ref());
+        }
+        singular.iter_mut().for_each(|values| values.truncate(self.rows));
+        problem.finish((coef, singular), [&self.shift, &rest], rows)
+    }
+}

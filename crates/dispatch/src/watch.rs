@@ -1,0 +1,110 @@
+//! Telling the caller how a long call is going, and stopping it if they say so.
+
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use ferrolane_alloc::lock;
+
+use crate::error::{Error, Result};
+
+/// The time between reports of [`Progress::Working`].
+const PULSE: Duration = Duration::from_millis(50);
+
+/// Work that cannot be stopped goes to a thread of its own from this many multiply-adds.
+const LONG_WORK: f64 = 5e8;
+
+/// What a fit has just done.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// Part of a step.
+    Working,
+    /// A run of KMeans has its starting centres.
+    #[non_exhaustive]
+    Started {
+        /// The run, from 0.
+        run: usize,
+    },
+    /// An iteration of KMeans has labelled the rows.
+    #[non_exhaustive]
+    Iteration {
+        /// The iteration within its run, from 0.
+        iteration: usize,
+        /// Measured only for Python's `verbose`, since it costs a pass.
+        #[doc(hidden)]
+        inertia: Option<f64>,
+    },
+    /// A run of KMeans has ended before `max_iter`.
+    #[non_exhaustive]
+    Converged {
+        /// Its last iteration.
+        iteration: usize,
+        /// The centres' total squared move and its limit, or `None` if no label changed.
+        shift: Option<(f64, f64)>,
+    },
+}
+
+type Callback<'a> = &'a (dyn Fn(Progress) -> ControlFlow<()> + Sync);
+
+/// A call's link to its caller. Any thread may look at it, but only the caller's own runs the
+/// callback. The default has none, and never stops.
+#[derive(Default)]
+pub struct Watch<'a> {
+    caller: Option<(ThreadId, Callback<'a>, Mutex<Instant>)>,
+    stopped: AtomicBool,
+}
+
+impl<'a> Watch<'a> {
+    /// For a call on this thread.
+    pub fn new(callback: Callback<'a>) -> Self {
+        let caller = (thread::current().id(), callback, Mutex::new(Instant::now()));
+        Self { caller: Some(caller), stopped: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn report(&self, progress: Progress) -> Result<()> {
+        if let Some((_, callback, last)) =
+            self.caller.as_ref().filter(|(id, ..)| *id == thread::current().id())
+        {
+            let mut last = lock(last);
+            let is_due = progress != Progress::Working || last.elapsed() >= PULSE;
+            if is_due && !self.stopped.load(Relaxed) {
+                self.stopped.store(callback(progress).is_break(), Relaxed);
+                *last = Instant::now();
+            }
+        }
+        if self.stopped.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    /// Fails from the moment that the caller has asked to stop.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.report(Progress::Working)
+    }
+
+    /// Runs `work`, which cannot be stopped. If it is long, stopping leaves it to finish unheeded.
+    pub(crate) fn apart<T: Send + 'static>(
+        &self,
+        multiply_adds: f64,
+        work: impl Fn() -> T + Send + Sync + 'static,
+    ) -> Result<T> {
+        self.check()?;
+        if self.caller.is_none() || multiply_adds < LONG_WORK {
+            return Ok(work());
+        }
+        let (work, (sender, receiver)) = (Arc::new(work), mpsc::channel());
+        let theirs = work.clone();
+        _ = thread::Builder::new()
+            .name("ferrolane-solve".into())
+            .spawn(move || sender.send(theirs()));
+        loop {
+            match receiver.recv_timeout(PULSE) {
+                Ok(result) => return Ok(result),
+                Err(mpsc::RecvTimeoutError::Timeout) => self.check()?,
+                // No thread could be started.
+                Err(mpsc::RecvTimeoutError::Disconnected) => return Ok(work()),
+            }
+        }
+    }
+}

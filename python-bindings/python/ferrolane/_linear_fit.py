@@ -1,0 +1,114 @@
+"""Fitting LinearRegression and Ridge."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils.validation import validate_data
+
+from . import _compat
+from ._config import context
+from ._device import to_host
+from ._ferrolane import fit_linear
+from ._fitting import fit_or_leave_as_it_was, refuse_sparse_or_unknown
+from ._frames import REAL
+from ._handover import HandOver, Reason
+from ._inputs import FLOAT64
+
+Shape = tuple[int, int]
+
+
+def least_squares(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    _refuse_what_is_not_covered(self, X, y)
+    fit_or_leave_as_it_was(self, X, _least_squares, y, sample_weight)
+    return self
+
+
+def ridge(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    _refuse_what_is_not_covered(self, X, y)
+    if not (isinstance(self.solver, str) and self.solver in ("auto", "cholesky", "svd")):
+        raise HandOver(Reason.SOLVER)
+    fit_or_leave_as_it_was(self, X, _ridge, y, sample_weight)
+    return self
+
+
+def _refuse_what_is_not_covered(self: Any, X: Any, y: Any) -> None:
+    refuse_sparse_or_unknown(X)
+    if sparse.issparse(y):
+        raise HandOver(Reason.SPARSE)
+    if self.positive is not False and self.positive is not np.False_:
+        raise HandOver(Reason.POSITIVE)
+    if y is None:
+        # Only for its error, and on a copy, since it forgets the feature names first.
+        validate_data(copy.copy(self), X, None)
+
+
+def _least_squares(
+    self: Any, piece: Any, shape: Shape, dtype: np.dtype[Any], y: Any, sample_weight: Any
+) -> None:
+    y, weights = _targets(self, y, shape[0]), _weights(sample_weight, shape[0], True)
+    epsilon = float(np.finfo(dtype).eps)
+    cutoff = self.tol if _compat.VERSION >= (1, 9) else max(shape) * epsilon
+    # LAPACK puts the unit roundoff in place of a cut-off that is out of range.
+    settings = bool(self.fit_intercept), [0.0], cutoff if 0 < cutoff < 1 else epsilon / 2
+    coef, intercept, spectrum = fit_linear(
+        piece, y, weights, settings, dtype is FLOAT64, context.get()
+    )
+    assert spectrum is not None
+    self.rank_, self.singular_ = spectrum[0], spectrum[1].astype(dtype)
+    self.coef_ = coef.astype(dtype).reshape(*y.shape[1:], shape[1])
+    _set_intercept(self, intercept.astype(dtype), y)
+
+
+def _ridge(
+    self: Any, piece: Any, shape: Shape, dtype: np.dtype[Any], y: Any, sample_weight: Any
+) -> None:
+    y, weights = _targets(self, y, shape[0]), _weights(sample_weight, shape[0], False)
+    alphas, targets = np.asarray(to_host(self.alpha), np.float64).ravel(), y[0].size
+    if len(alphas) not in (1, targets):
+        # scikit-learn's words, which its tests match.
+        raise ValueError(
+            "Number of targets and number of penalties do not correspond: "
+            f"{len(alphas)} != {targets}"
+        )
+    if not (np.isfinite(alphas) & (alphas >= 0)).all():
+        raise HandOver(Reason.NEGATIVE)
+    settings = bool(self.fit_intercept), alphas.tolist(), None
+    coef, intercept, spectrum = fit_linear(
+        piece, y, weights, settings, dtype is FLOAT64, context.get()
+    )
+    is_singular = spectrum is not None and spectrum[0] < min(shape)
+    self.solver_ = "svd" if self.solver == "svd" or is_singular else "cholesky"
+    self.n_iter_ = None
+    self.coef_ = coef.astype(dtype).reshape((targets, -1) if targets > 1 else -1)
+    _set_intercept(self, intercept.astype(dtype), y)
+
+
+def _set_intercept(self: Any, intercept: NDArray[Any], y: NDArray[Any]) -> None:
+    self.intercept_ = (intercept[0] if y.ndim == 1 else intercept) if self.fit_intercept else 0.0
+
+
+def _targets(self: Any, y: Any, rows: int) -> NDArray[Any]:
+    y = check_array(to_host(y), ensure_2d=False, dtype=None, input_name="y", estimator=self)
+    if y.dtype.char not in REAL:
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
+    if y.shape[:1] != (rows,):
+        check_consistent_length(np.empty((rows, 0)), y)
+    return np.asarray(y)
+
+
+def _weights(sample_weight: Any, rows: int, must_not_be_negative: bool) -> NDArray[Any] | None:
+    if sample_weight is None:
+        return None
+    weights = _compat.check_sample_weight(
+        to_host(sample_weight),
+        np.empty((rows, 0)),
+        dtype=np.float64,
+        ensure_non_negative=must_not_be_negative,
+    )
+    if weights.min() < 0 or not weights.any():
+        raise HandOver(Reason.NEGATIVE)
+    return np.require(weights, np.float64, ["C", "A"])

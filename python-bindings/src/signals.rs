@@ -1,0 +1,61 @@
+//! Long calls without the GIL, which Ctrl-C can still end.
+
+use std::ops::ControlFlow;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use ferrolane::Progress;
+use ferrolane::alloc::lock;
+use ferrolane::internal::Watch;
+use pyo3::prelude::*;
+
+use crate::errors::OrRaise;
+use crate::logging::detached;
+
+/// Taking the GIL more often than this would wait on other threads for no gain.
+const SIGNAL_CHECKS: Duration = Duration::from_millis(100);
+
+/// Runs `work` without the GIL. An exception from a signal handler stops it, and is raised.
+pub fn watched<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce(&Watch<'_>) -> ferrolane::Result<T> + Send,
+) -> PyResult<T> {
+    narrated(py, None, work)
+}
+
+/// The same, and `say` gets the events that `verbose` prints.
+pub fn narrated<T: Send>(
+    py: Python<'_>,
+    say: Option<&Py<PyAny>>,
+    work: impl FnOnce(&Watch<'_>) -> ferrolane::Result<T> + Send,
+) -> PyResult<T> {
+    let state = Mutex::new((None, Instant::now()));
+    let progress = |progress| {
+        let ((raised, checked), event) = (&mut *lock(&state), say.zip(describe(progress)));
+        if event.is_some() || checked.elapsed() > SIGNAL_CHECKS {
+            let attend = |py: Python<'_>| {
+                event.map_or(Ok(()), |(say, event)| say.call1(py, event).map(drop))?;
+                py.check_signals()
+            };
+            // `None` while the interpreter shuts down, when there is nobody left to tell.
+            (*raised, *checked) =
+                (Python::try_attach(attend).and_then(Result::err), Instant::now());
+        }
+        if raised.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    let outcome = detached(py, || work(&Watch::new(&progress)))?;
+    lock(&state).0.take().map_or_else(|| outcome.or_raise(), Err)
+}
+
+/// The name of an event, its iteration, and its numbers.
+fn describe(progress: Progress) -> Option<(&'static str, usize, Vec<f64>)> {
+    Some(match progress {
+        Progress::Started { .. } => ("started", 0, Vec::new()),
+        Progress::Iteration { iteration, inertia, .. } => ("iteration", iteration, vec![inertia?]),
+        Progress::Converged { iteration, shift: None, .. } => ("settled", iteration, Vec::new()),
+        Progress::Converged { iteration, shift: Some((shift, limit)), .. } => {
+            ("within", iteration, vec![shift, limit])
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,4 @@
+mod batches;
+mod faults;
+mod kmeans;
+mod linear;
