@@ -25,6 +25,7 @@ SOURCES: dict[str, dict[str, str]] = {
     "linear/product.cu": {f"product_{tile}": tile for tile in TILES},
     "kmeans/assign.cu": {f"assign_{tile}": tile for tile in TILES},
     "kmeans/transform.cu": {f"transform_{tile}": tile for tile in TILES},
+    "kmeans/tensor.cu": {"tensor": ""},
     "kmeans/nearest.cu": {"nearest": ""},
     "kmeans/distance.cu": {"distance": ""},
     "kmeans/sums.cu": {"sums": ""},
@@ -34,6 +35,7 @@ SOURCES: dict[str, dict[str, str]] = {
     "gpu/total.cu": {"total": ""},
 }
 ONLY_DOUBLE = {"total"}
+FROM_AMPERE = {"kmeans/tensor.cu"}
 
 
 class Kernel(NamedTuple):
@@ -61,7 +63,7 @@ def compile_kernel(kernel: Kernel) -> bytes:
     nvrtc = ctypes.CDLL(str(libraries / "libnvrtc.so.12"))
     source = CRATE / "src" / kernel.source
     options = [
-        "--gpu-architecture=compute_70",
+        f"--gpu-architecture=compute_{80 if kernel.source in FROM_AMPERE else 70}",
         "--std=c++17",
         f"--include-path={source.parent}",
         f"-Dreal={kernel.real}",

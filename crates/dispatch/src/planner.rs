@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use ferrolane_alloc::lock;
+use ferrolane_kernels::kmeans::suits_tensor_cores;
 use ferrolane_kernels::{HostMatrix, Precision, RowOp, Simd};
 
 use crate::call::Reason;
@@ -25,6 +26,8 @@ const PAGEABLE_RATE: f64 = 6e9;
 const CARD_READ_RATE: f64 = 500e9;
 /// Single-precision multiply-adds that one multiprocessor sustains each cycle.
 const MULTIPROCESSOR_RATE: f64 = 40.0;
+/// The share of that time which the tensor cores take.
+const TENSOR_CORE_TIME: f64 = 0.15;
 /// A card that has not been started is taken to be a modest one.
 const UNKNOWN_CARD_RATE: f64 = 4e12;
 
@@ -53,6 +56,8 @@ pub struct Work {
     pub bytes: f64,
     multiply_adds: f64,
     precision: Precision,
+    /// Whether a card that has tensor cores would use them.
+    suits_tensor_cores: bool,
 }
 
 /// A route's time before correction.
@@ -77,6 +82,7 @@ impl Work {
         Self {
             bytes: rows * row_bytes as f64,
             multiply_adds: rows * op.multiply_adds() as f64,
+            suits_tensor_cores: op.uses_tensor_cores(None),
             precision,
         }
     }
@@ -100,6 +106,7 @@ impl Work {
         });
         // Only the data-centre cards of each generation have fast double precision.
         let slowdown = match (self.precision, card.map(|card| card.capability)) {
+            (_, None | Some((8.., _))) if self.suits_tensor_cores => TENSOR_CORE_TIME,
             (Precision::Single, _) => 1.0,
             (_, None | Some((..=10, 0))) => 1.5,
             _ => 32.0,
@@ -136,6 +143,7 @@ impl Fit {
         let work = Work {
             bytes: uploaded * (passes + seeds),
             multiply_adds: rows * (features + 5.0) * centres,
+            suits_tensor_cores: suits_tensor_cores(clusters, x.cols(), None),
             precision,
         };
         Self { uploaded, work, passes: passes + seeds }
@@ -149,7 +157,12 @@ impl Fit {
         let multiply_adds = rows * columns * (x.cols() as f64 / 2.0 + 24.0);
         Self {
             uploaded: bytes,
-            work: Work { bytes, multiply_adds, precision: Precision::Double },
+            work: Work {
+                bytes,
+                multiply_adds,
+                precision: Precision::Double,
+                suits_tensor_cores: false,
+            },
             passes: 2.0,
         }
     }

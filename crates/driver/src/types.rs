@@ -50,6 +50,8 @@ pub struct DeviceInfo {
     pub clock_khz: u32,
     /// Device memory in bytes.
     pub total_memory: usize,
+    /// The most shared memory that a block can have, in bytes.
+    pub max_shared_memory: usize,
     /// Whether host and device may touch managed memory at once, which prefetching needs.
     pub concurrent_managed_access: bool,
     /// Whether the stream-ordered allocator is available.
@@ -111,4 +113,13 @@ pub struct Grid {
     pub blocks: u32,
     /// Threads in a block.
     pub threads: u32,
+    /// Dynamic shared memory for each block. A kernel that has any has no static shared memory.
+    pub shared_bytes: u32,
+}
+
+impl Grid {
+    /// With no dynamic shared memory. A launch of more blocks than CUDA allows fails.
+    pub fn new(blocks: usize, threads: u32) -> Self {
+        Self { blocks: blocks.try_into().unwrap_or(u32::MAX), threads, shared_bytes: 0 }
+    }
 }

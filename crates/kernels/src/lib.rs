@@ -26,6 +26,6 @@ pub mod threads;
 pub use dtype::{DType, Precision};
 pub use exact_sum::ExactSum;
 pub use matrix::{Block, HostMatrix, Order};
-pub use op::{Found, NoMemory, Output, RowOp, TableKey};
+pub use op::{Found, NoMemory, Output, RowOp, TABLES, TableKey};
 pub use repack::Repack;
 pub use simd::Simd;

@@ -6,12 +6,15 @@ use std::ops::{BitOr, BitOrAssign, Range};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use ferrolane_driver::DriverError;
+use ferrolane_driver::{DeviceInfo, DriverError};
 
 use crate::dtype::Precision;
 use crate::gpu::Launch;
 use crate::matrix::HostMatrix;
 use crate::simd::Simd;
+
+/// The most arrays that a model has on the card.
+pub const TABLES: usize = 5;
 
 /// A map from each row of a matrix to [`output_bytes`](Self::output_bytes) bytes.
 ///
@@ -26,13 +29,18 @@ pub trait RowOp: Sync {
     /// Multiply-adds for each row.
     fn multiply_adds(&self) -> usize;
 
+    /// Whether those run on the tensor cores of `card`, or with `None` on those of a recent one.
+    fn uses_tensor_cores(&self, _card: Option<&DeviceInfo>) -> bool {
+        false
+    }
+
     /// Computes on this thread. `out` has the rows of `x`.
     fn run(&self, simd: Simd, x: &HostMatrix<'_>, out: Output<'_>) -> Found;
 
     /// Identifies the contents of [`tables`](Self::tables).
     fn table_key(&self) -> &TableKey;
     /// The model's data, as the GPU kernels read it.
-    fn tables(&self) -> [&[u8]; 4];
+    fn tables(&self) -> [&[u8]; TABLES];
     /// Whether the GPU kernels read each input element about once.
     fn reads_input_once(&self) -> bool;
 

@@ -3,7 +3,7 @@
 use ferrolane_driver::DriverError;
 
 use crate::gpu::{Launch, convert};
-use crate::{Found, HostMatrix, Order, Output, Precision, RowOp, Simd, TableKey};
+use crate::{Found, HostMatrix, Order, Output, Precision, RowOp, Simd, TABLES, TableKey};
 
 /// Gives each row as it is, in one precision. It does not look for values that are not finite.
 #[derive(Debug)]
@@ -46,8 +46,8 @@ impl RowOp for Repack {
         &self.key
     }
 
-    fn tables(&self) -> [&[u8]; 4] {
-        [&[]; 4]
+    fn tables(&self) -> [&[u8]; TABLES] {
+        [&[]; TABLES]
     }
 
     /// Not where it transposes, which would fetch each line across the bus many times.

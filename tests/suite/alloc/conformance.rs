@@ -149,7 +149,7 @@ pub fn delay_on_the_gpu(stream: &Stream) {
                 ret;
             }",
     };
-    let (kernel, grid) = (Kernel { module: &SPIN, name: c"spin" }, Grid { blocks: 1, threads: 1 });
+    let (kernel, grid) = (Kernel { module: &SPIN, name: c"spin" }, Grid::new(1, 1));
     unsafe { stream.device().launch(kernel, grid, &20_000_000_u64, stream) }.unwrap();
 }
 

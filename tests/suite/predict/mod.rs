@@ -1,6 +1,7 @@
 mod bad_input;
 mod exactness;
 mod faults;
+mod half_precision;
 mod layouts;
 mod placement;
 mod runtime;

@@ -165,6 +165,8 @@ fn every_kernel() {
             (140, 37, 8),
             (270, 19, 40),
             (140, 19, 130),
+            (140, 20, 40),
+            (140, 5, 130),
         ] {
             for x in [grid(rows, d, 0), grid(d, rows, 0).reversed_axes()] {
                 check_kmeans(routes, x.view(), grid(k, d, 1).view());

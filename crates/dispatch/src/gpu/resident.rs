@@ -3,7 +3,7 @@
 use ferrolane_alloc::{DevicePtr, Stream};
 use ferrolane_driver::release;
 use ferrolane_kernels::gpu::{self, DeviceMatrix, FOUND_BYTES, Launch, MAX_ROWS, read_found};
-use ferrolane_kernels::{Found, RowOp};
+use ferrolane_kernels::{Found, RowOp, TABLES};
 
 use super::{Engine, Result};
 use crate::sink::{Queue, Sink};
@@ -61,7 +61,7 @@ fn queue_all(
     engine: &Engine,
     op: &dyn RowOp,
     x: DeviceMatrix,
-    tables: [DevicePtr; 4],
+    tables: [DevicePtr; TABLES],
     stream: &Stream,
     to: Place<'_>,
     watch: &Watch<'_>,

@@ -3,7 +3,7 @@
 use ferrolane_alloc::{AllocError, DeviceBuffer, DevicePtr, PinnedBuffer, Stream};
 use ferrolane_driver::release;
 use ferrolane_kernels::gpu::{DeviceMatrix, FOUND_BYTES, Launch, read_found};
-use ferrolane_kernels::{HostMatrix, Order, Output};
+use ferrolane_kernels::{HostMatrix, Order, Output, TABLES};
 
 use super::layout::{Layout, Path};
 use super::{Engine, Result};
@@ -72,7 +72,7 @@ impl<'a> Slot<'a> {
         &mut self,
         claim: Claim,
         x: &HostMatrix<'a>,
-        tables: [DevicePtr; 4],
+        tables: [DevicePtr; TABLES],
     ) -> Result<()> {
         let (layout, op, x) = (self.layout, self.queue.op, x.slice(claim.rows()));
         let on_card = self.queue.place_on_card(&claim);

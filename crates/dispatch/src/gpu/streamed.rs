@@ -4,7 +4,7 @@
 use std::sync::{Mutex, OnceLock};
 
 use ferrolane_alloc::{AllocError, DevicePtr, PointerKind, locate, lock};
-use ferrolane_kernels::{HostMatrix, threads};
+use ferrolane_kernels::{HostMatrix, TABLES, threads};
 
 use super::layout::Layout;
 use super::slot::Slot;
@@ -80,7 +80,7 @@ fn work<'a>(
     queue: &Queue<'_>,
     x: &HostMatrix<'a>,
     rows: usize,
-    tables: [DevicePtr; 4],
+    tables: [DevicePtr; TABLES],
     failure: &OnceLock<AllocError>,
 ) -> Result<()> {
     for turn in (0..slots.len()).cycle() {

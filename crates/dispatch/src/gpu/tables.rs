@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use ferrolane_alloc::idle::{self, Idle, IdleTimer};
 use ferrolane_alloc::{Allocator, Device, DeviceBuffer, DevicePtr, lock};
-use ferrolane_kernels::RowOp;
+use ferrolane_kernels::{RowOp, TABLES};
 use rustc_hash::FxHashMap;
 
 use super::{Engine, Result};
@@ -17,7 +17,7 @@ const SHARE: usize = 4;
 
 /// One op's tables. They are complete, so any stream may read them while this is held.
 #[derive(Debug)]
-pub struct Tables([DeviceBuffer<u8>; 4]);
+pub struct Tables([DeviceBuffer<u8>; TABLES]);
 
 #[derive(Debug)]
 pub struct Cache {
@@ -36,7 +36,7 @@ struct Entry {
 }
 
 impl Tables {
-    pub fn pointers(&self) -> [DevicePtr; 4] {
+    pub fn pointers(&self) -> [DevicePtr; TABLES] {
         self.0.each_ref().map(DeviceBuffer::ptr)
     }
 
@@ -87,9 +87,9 @@ impl Engine {
             cache.clear();
         }
         let stream = self.take_stream()?;
-        let [a, b, c, d] = op.tables().map(|table| self.allocator.upload(table, &stream));
+        let [a, b, c, d, e] = op.tables().map(|table| self.allocator.upload(table, &stream));
         self.keep_stream(&stream);
-        let tables = Arc::new(Tables([a?, b?, c?, d?]));
+        let tables = Arc::new(Tables([a?, b?, c?, d?, e?]));
         let entry =
             Entry { tables: tables.clone(), model: key.watch(), last_used: cache.timer.now() };
         let raced = lock(&cache.entries).insert(key.id(), entry);

@@ -345,6 +345,11 @@ impl Driver for Cuda {
         let mut arguments = [params.as_ptr().cast_mut().cast::<c_void>()];
         let (function, stream, arguments) =
             (function.0 as _, stream.0 as _, arguments.as_mut_ptr());
+        if grid.shared_bytes > 48 << 10 {
+            // Always the card's most, so that threads with different needs do not undo each other.
+            let most = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            call!(self.cuFuncSetAttribute(function, most, self.info.max_shared_memory as i32))?;
+        }
         call!(self.cuLaunchKernel(
             function,
             grid.blocks,
@@ -353,7 +358,7 @@ impl Driver for Cuda {
             grid.threads,
             1,
             1,
-            0,
+            grid.shared_bytes,
             stream,
             arguments,
             null_mut()

@@ -87,6 +87,7 @@ impl Simulator {
             multiprocessors: 132,
             clock_khz: 1_980_000,
             total_memory: 16 << 30,
+            max_shared_memory: 227 << 10,
             concurrent_managed_access: true,
             memory_pools: true,
             virtual_granularity: Some(2 << 20),

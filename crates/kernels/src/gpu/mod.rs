@@ -8,8 +8,8 @@ use std::ops::Range;
 use ferrolane_driver::{DevicePtr, DriverError, Grid, Kernel, Stream};
 
 use crate::dtype::{DType, Precision};
-use crate::kmeans::Bound;
-use crate::op::Found;
+use crate::kmeans::{Bound, HalfBound};
+use crate::op::{Found, TABLES};
 use crate::panel::GROUP;
 
 /// The most rows in one launch, which keeps every grid within CUDA's limit.
@@ -77,7 +77,7 @@ pub struct Launch<'a> {
     /// The input, with between 1 and [`MAX_ROWS`] rows.
     pub x: DeviceMatrix,
     /// Copies of the op's tables, aligned to 256 bytes.
-    pub tables: [DevicePtr; 4],
+    pub tables: [DevicePtr; TABLES],
     /// The output.
     pub out: DevicePtr,
     /// [`FOUND_BYTES`] that were zeroed.
@@ -115,11 +115,13 @@ pub(crate) struct Params {
     x: Matrix,
     out: DevicePtr,
     found: DevicePtr,
-    tables: [DevicePtr; 4],
+    tables: [DevicePtr; TABLES],
     count: i64,
     pub team: i64,
     pub out_words: i64,
+    pub redoes: i64,
     pub bound: Bound,
+    pub half_bound: HalfBound,
 }
 
 /// A kernel in single and in double precision.
@@ -199,7 +201,7 @@ impl Tiles {
             ..=96 => (2, 256, 256 / words),
             _ => (3, 256, 128 / words),
         };
-        let grid = Grid { blocks: launch.x.rows.div_ceil(rows) as u32, threads };
+        let grid = Grid::new(launch.x.rows.div_ceil(rows), threads);
         // SAFETY: the caller's promise; the grid covers each row once.
         unsafe { launch.queue(&self.0[shape], grid, params) }
     }
@@ -218,9 +220,8 @@ pub unsafe fn convert(
 ) -> Result<DeviceMatrix, DriverError> {
     static CONVERT: Pair = kernels!("convert");
     const THREADS: u32 = 256;
-    let params = Launch { stream, x, tables: [0; 4], out, found: 0 }.params(x.dtype as usize);
-    let grid =
-        Grid { blocks: (x.rows * x.cols).div_ceil(THREADS as usize) as u32, threads: THREADS };
+    let params = Launch { stream, x, tables: [0; TABLES], out, found: 0 }.params(x.dtype as usize);
+    let grid = Grid::new((x.rows * x.cols).div_ceil(THREADS as usize), THREADS);
     // SAFETY: the caller's promise; the grid covers each element once.
     unsafe { stream.device().launch(CONVERT[precision as usize], grid, &params, stream) }?;
     Ok(DeviceMatrix::packed(out, precision, x.rows, x.cols))
@@ -250,12 +251,5 @@ pub unsafe fn total(
     static TOTAL: Kernel = kernels!("total", "_f64");
     let params = Total { sums, out, parts: parts as i64, len: len as i64 };
     // SAFETY: the caller's promise; the grid is that of `total.cu`, and covers each sum once.
-    unsafe {
-        stream.device().launch(
-            TOTAL,
-            Grid { blocks: len.div_ceil(32) as u32, threads: 256 },
-            &params,
-            stream,
-        )
-    }
+    unsafe { stream.device().launch(TOTAL, Grid::new(len.div_ceil(32), 256), &params, stream) }
 }

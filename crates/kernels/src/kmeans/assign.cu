@@ -62,6 +62,10 @@ __device__ __noinline__ int confirm(const Params& p, i64 row, bool has_candidate
 
 ENTRY(Tile::THREADS, Tile::BLOCKS) {
     __shared__ real margins[Tile::ROWS];
+    if (p.redoes) {
+        const i64 row = block_row() + threadIdx.x;
+        if (!__syncthreads_or(threadIdx.x < Tile::ROWS && row < p.rows && static_cast<const int*>(p.out)[row * p.out_words] < 0)) return;
+    }
     Leaders leaders;
     const real norm = sweep(p, leaders);
     if (threadIdx.x < Tile::ROWS) margins[threadIdx.x] = margin(p, norm);

@@ -1,8 +1,8 @@
-//! Launches of `assign.cu`, `nearest.cu`, `distance.cu` and `transform.cu`.
+//! Launches of `assign.cu`, `tensor.cu`, `nearest.cu`, `distance.cu` and `transform.cu`.
 
 use ferrolane_driver::{DriverError, Grid};
 
-use super::Query;
+use super::{Query, tensor};
 use crate::gpu::{Launch, Pair, Params, Tiles, kernels};
 
 static ASSIGN: Tiles = Tiles([
@@ -17,6 +17,7 @@ static TRANSFORM: Tiles = Tiles([
     kernels!("transform_some"),
     kernels!("transform_many"),
 ]);
+static TENSOR: Pair = kernels!("tensor");
 static NEAREST: Pair = kernels!("nearest");
 static DISTANCE: Pair = kernels!("distance");
 
@@ -34,13 +35,26 @@ const ROWS_PER_BLOCK: usize = 32;
 pub unsafe fn answer(
     query: Query,
     launch: &Launch<'_>,
-    params: &Params,
+    params: Params,
+    on_tensor_cores: bool,
 ) -> Result<(), DriverError> {
+    let mut redo = params;
+    redo.redoes = 1;
+    let params = &params;
     // SAFETY: the caller's promise; each grid covers each row once.
     unsafe {
         let assign = || match launch.x {
             x if x.rows <= FEW_ROWS && x.cols <= MAX_UNSCREENED_FEATURES => {
-                launch.queue(&NEAREST, Grid { blocks: x.rows as u32, threads: THREADS }, params)
+                launch.queue(&NEAREST, Grid::new(x.rows, THREADS), params)
+            }
+            x if on_tensor_cores => {
+                let grid = Grid::new(x.rows.div_ceil(tensor::ROWS), tensor::THREADS);
+                launch.queue(
+                    &TENSOR,
+                    Grid { shared_bytes: tensor::shared_bytes(x.cols) as u32, ..grid },
+                    params,
+                )?;
+                ASSIGN.launch(launch, &redo)
             }
             _ => ASSIGN.launch(launch, params),
         };
@@ -50,10 +64,7 @@ pub unsafe fn answer(
             Query::SquaredDistance => {
                 // Each label is left in its row's output, where its distance then replaces it.
                 assign()?;
-                let grid = Grid {
-                    blocks: launch.x.rows.div_ceil(ROWS_PER_BLOCK) as u32,
-                    threads: THREADS,
-                };
+                let grid = Grid::new(launch.x.rows.div_ceil(ROWS_PER_BLOCK), THREADS);
                 launch.queue(&DISTANCE, grid, params)
             }
         }

@@ -78,8 +78,7 @@ impl Sums {
         let params = Self { out: scratch + (self.results() * size_of::<f64>()) as u64, ..*self };
         let chunks = (self.x.cols as usize).div_ceil(self.team as usize * FEATURES_PER_THREAD);
         let warps = (self.parts * self.clusters) as usize * chunks;
-        let grid =
-            Grid { blocks: warps.div_ceil(THREADS as usize / WARP) as u32, threads: THREADS };
+        let grid = Grid::new(warps.div_ceil(THREADS as usize / WARP), THREADS);
         // SAFETY: the caller's promise; the grid has a warp for each part, cluster and chunk.
         unsafe {
             stream.device().launch(SUMS[precision as usize], grid, &params, stream)?;
@@ -109,8 +108,8 @@ impl Potential {
     ///
     /// The distances have `precision`, and all memory is as described and valid until it has run.
     pub unsafe fn launch(&self, precision: Precision, stream: &Stream) -> Result<(), DriverError> {
-        let blocks = (self.rows as usize).div_ceil(BLOCK_ROWS) as u32;
-        let grid = Grid { blocks, threads: THREADS };
+        let blocks = (self.rows as usize).div_ceil(BLOCK_ROWS);
+        let grid = Grid::new(blocks, THREADS);
         // SAFETY: the caller's promise; the grid covers each row once.
         unsafe { stream.device().launch(POTENTIAL[precision as usize], grid, self, stream) }
     }

@@ -12,17 +12,20 @@ mod gpu;
 pub mod gpu_pass;
 pub mod pass;
 mod screen;
+mod tensor;
 
 use bytemuck::cast_slice;
-use ferrolane_driver::DriverError;
 use ferrolane_driver::process::ForkLocal;
+use ferrolane_driver::{DeviceInfo, DriverError};
 
 pub(crate) use self::screen::Bound;
 use self::screen::Screen;
+pub(crate) use self::tensor::HalfBound;
+pub use self::tensor::suits as suits_tensor_cores;
 use crate::gpu::Launch;
 use crate::panel::{GROUP, Packed};
 use crate::simd::Real;
-use crate::{Found, HostMatrix, NoMemory, Output, Precision, RowOp, Simd, TableKey};
+use crate::{Found, HostMatrix, NoMemory, Output, Precision, RowOp, Simd, TABLES, TableKey};
 
 /// The screen counts centres in `f32`, which is exact up to here.
 pub const MAX_CENTRES: usize = 1 << 24;
@@ -145,6 +148,10 @@ impl<T: Real> RowOp for Op<'_, T> {
         self.packed.bias.len() * per_centre
     }
 
+    fn uses_tensor_cores(&self, card: Option<&DeviceInfo>) -> bool {
+        self.screen.is_some() && tensor::suits(self.packed.count, self.features(), card)
+    }
+
     fn run(&self, simd: Simd, x: &HostMatrix<'_>, out: Output<'_>) -> Found {
         assert_eq!(x.cols(), self.features());
         let (centres, rows) = (self.centres, x.rows());
@@ -170,13 +177,14 @@ impl<T: Real> RowOp for Op<'_, T> {
         self.key
     }
 
-    fn tables(&self) -> [&[u8]; 4] {
+    fn tables(&self) -> [&[u8]; TABLES] {
         let shift = self.screen.map_or(&[][..], |screen| cast_slice(&screen.shift));
         [
             cast_slice(&self.packed.values),
             cast_slice(&self.packed.bias),
             shift,
             cast_slice(&self.centres.values),
+            self.screen.map_or(&[], |screen| &screen.halves().table),
         ]
     }
 
@@ -188,8 +196,12 @@ impl<T: Real> RowOp for Op<'_, T> {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<(), DriverError> {
         let mut params = launch.params(self.packed.count);
         params.out_words = (self.output_bytes() / 4) as i64;
-        params.bound = self.screen.map_or(params.bound, |screen| screen.bound);
+        if let Some(screen) = self.screen {
+            (params.bound, params.half_bound) = (screen.bound, screen.halves().bound);
+        }
+        let on_tensor_cores = launch.tables[TABLES - 1] != 0
+            && self.uses_tensor_cores(Some(launch.stream.device().info()));
         // SAFETY: the caller's promise.
-        unsafe { gpu::answer(self.query, launch, &params) }
+        unsafe { gpu::answer(self.query, launch, params, on_tensor_cores) }
     }
 }

@@ -5,8 +5,10 @@
 
 use std::hash::{Hash, Hasher};
 
+use ferrolane_driver::process::ForkLocal;
 use rustc_hash::FxHashSet;
 
+use super::tensor::Halves;
 use crate::op::{NoMemory, TableKey};
 use crate::panel::Packed;
 use crate::simd::{Real, Vector};
@@ -15,7 +17,7 @@ use crate::simd::{Real, Vector};
 const MEDIAN_SAMPLE: usize = 31;
 
 /// Covers second-order terms, and the rounding of the bound itself.
-const SLACK: f64 = 1.1;
+pub const SLACK: f64 = 1.1;
 
 /// Centres that can matter to a row of norm `x` have norm at most this times `2x + nearest`.
 /// `assign.cu` has the same number.
@@ -32,6 +34,7 @@ pub struct Screen<T> {
     pub shift: Vec<T>,
     pub bound: Bound,
     pub key: TableKey,
+    halves: ForkLocal<Halves>,
 }
 
 /// The constants of the error bound, in scaled units.
@@ -45,12 +48,12 @@ pub struct Bound {
     norm_floor: f64,
     /// The least and the greatest norm of a centre.
     nearest: f64,
-    farthest: f64,
+    pub farthest: f64,
     /// The factors of the rounding errors of the screen, and of the `f64` arithmetic.
     relative: f64,
     reference: f64,
     /// What underflow can add.
-    absolute: f64,
+    pub absolute: f64,
 }
 
 impl Bound {
@@ -113,7 +116,12 @@ impl<T: Real> Screen<T> {
             reference: 4.0 * SLACK * terms * <f64 as Real>::ROUNDOFF,
             absolute,
         };
-        Ok(Self { packed, shift, bound, key: TableKey::default() })
+        Ok(Self { packed, shift, bound, key: TableKey::default(), halves: ForkLocal::new() })
+    }
+
+    /// Made on first use, since only a GPU reads them.
+    pub fn halves(&self) -> &Halves {
+        self.halves.get_or_init(|| Halves::new(self))
     }
 }
 

@@ -117,9 +117,8 @@ impl Squares {
             part_rows: part_rows as i64,
             wide: self.wide() as i64,
         };
-        let blocks = (x.rows.div_ceil(part_rows) * self.count()) as u32;
-        let (kernel, grid) =
-            (GRAM[x.dtype.precision() as usize], Grid { blocks, threads: THREADS });
+        let blocks = x.rows.div_ceil(part_rows) * self.count();
+        let (kernel, grid) = (GRAM[x.dtype.precision() as usize], Grid::new(blocks, THREADS));
         // SAFETY: the caller's promise; the grid has each square of each part that has rows.
         unsafe { stream.device().launch(kernel, grid, &params, stream) }
     }

@@ -41,7 +41,7 @@ pub unsafe fn predict(launch: &Launch<'_>, targets: usize) -> Result<(), DriverE
     } else {
         (&ANY_STRIDES, THREADS as usize)
     };
-    let grid = Grid { blocks: x.rows.div_ceil(rows_per_block) as u32, threads: THREADS };
+    let grid = Grid::new(x.rows.div_ceil(rows_per_block), THREADS);
     // SAFETY: the caller's promise; the grid covers each row once.
     unsafe { launch.queue(kernel, grid, &params) }
 }

@@ -15,7 +15,7 @@ use ferrolane_driver::process::ForkLocal;
 use crate::gpu::Launch;
 use crate::panel::{GROUP, Packed};
 use crate::simd::Real;
-use crate::{Found, HostMatrix, NoMemory, Output, Precision, RowOp, Simd, TableKey};
+use crate::{Found, HostMatrix, NoMemory, Output, Precision, RowOp, Simd, TABLES, TableKey};
 
 /// A linear model with one or more targets.
 #[derive(Debug)]
@@ -117,9 +117,9 @@ impl<T: Real> RowOp for Predict<T> {
         &self.key
     }
 
-    fn tables(&self) -> [&[u8]; 4] {
+    fn tables(&self) -> [&[u8]; TABLES] {
         let values = if self.targets() == 1 { &self.coef } else { &self.packed.values };
-        [cast_slice(values), cast_slice(&self.packed.bias), &[], &[]]
+        [cast_slice(values), cast_slice(&self.packed.bias), &[], &[], &[]]
     }
 
     fn reads_input_once(&self) -> bool {
