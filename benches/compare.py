@@ -1,114 +1,156 @@
-"""Time predict and fit from Python beside scikit-learn, and check the answers."""
+"""Time Ferrolane from Python beside whichever peers are installed, and check the answers."""
 
 import argparse
+import json
 import statistics
+import sys
 import time
-from collections.abc import Callable
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn import cluster, linear_model
+import workloads
+from peers import INSTALLED, Call, to_numpy
+from workloads import OURS, SKLEARN, Workload
 
 import ferrolane
 
-PREDICT_SHAPES = ["1x100", "1000x100", "976563x128"]
-FIT_SHAPES = ["500000x128x8", "200000x128x256"]
-CLUSTERS = 8
+# BLAS and OpenMP threads spin for up to 0.2 s after a call, and would slow the next library.
+SETTLE_SECONDS = 0.25
+SPINNING = {workloads.SKLEARN, workloads.NUMPY, workloads.INTELEX, workloads.FAISS}
 
-# BLAS and OpenMP threads spin for a while after their last call, and would slow the next library.
-SETTLE_SECONDS = 0.3
+# A call that takes longer than this is made once.
+SLOW_SECONDS = 1.0
 
 
-def median_seconds(call: Callable[[], object], calls: int = 9) -> float:
-    time.sleep(SETTLE_SECONDS)
-    call()
+@lru_cache(maxsize=1)
+def normal(rows: int, features: int) -> Any:
+    X = np.empty((rows, features), np.float32)
+    with ThreadPoolExecutor() as pool:
+        for seed, part in enumerate(np.array_split(X, 64), 1):
+            pool.submit(np.random.default_rng(seed).standard_normal, out=part, dtype=np.float32)
+    return X
+
+
+def make_input(work: Workload) -> tuple[Any, Any]:
+    X = normal(work.rows, work.features)
+    vectors = np.random.default_rng(0).standard_normal((max(work.k, 1), work.features), np.float32)
+    if work.data == "frame":
+        import pandas as pd
+
+        return pd.DataFrame(np.asfortranarray(X), copy=False), vectors
+    return (X.astype(float), vectors.astype(float)) if work.data == "float64" else (X, vectors)
+
+
+def measure(call: Call, seconds: float) -> tuple[float, float, Any]:
+    """The first call's time, the median of later ones, and a result."""
+    start = time.perf_counter()
+    result = call()
+    first = time.perf_counter() - start
     times: list[float] = []
-    while len(times) < calls or (sum(times) < 0.3 and len(times) < 20_000):
+    spent = 0.0
+    while first < SLOW_SECONDS and (spent < seconds or len(times) < (5 if spent < 0.5 else 2)):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+        spent += times[-1]
+    return first, statistics.median(times or [first]), result
 
 
-def pairs(sample: Any) -> dict[str, tuple[Any, Any]]:
-    """Each stock model, and ours with the same fitted attributes."""
-    stock = {
-        "linear": linear_model.LinearRegression().fit(sample, np.asarray(sample).sum(axis=1)),
-        f"k={CLUSTERS}": cluster.KMeans(CLUSTERS, random_state=0).fit(sample),
-    }
-    ours = [getattr(ferrolane, type(model).__name__)() for model in stock.values()]
-    for mine, theirs in zip(ours, stock.values(), strict=True):
-        vars(mine).update(vars(theirs))
-    return dict(zip(stock, zip(stock.values(), ours, strict=True), strict=True))
+def is_right(work: Workload, X: Any, vectors: Any, result: Any) -> bool:
+    """Whether evenly spread rows agree with float64."""
+    if work.method == "fit":
+        if not work.k:
+            return bool(np.allclose(result.coef_, vectors[0], atol=1e-3))
+        vectors, result = result.cluster_centers_, result.labels_
+    step = max(1, work.rows // 2000, work.rows * vectors.size // 10**7)
+    rows, found = np.asarray(X)[::step].astype(float), to_numpy(result)[::step]
+    if not work.k:
+        return bool(np.allclose(found, np.einsum("ij,j", rows, vectors[0]) + 1, atol=1e-2))
+    return bool((found == ((rows[:, None] - vectors) ** 2).sum(axis=2).argmin(axis=1)).all())
 
 
-def check(model: Any, X: Any) -> None:
-    step = max(1, len(X) // 2000)
-    answers, rows = model.predict(X)[::step], np.asarray(X)[::step].astype(np.float64)
-    if hasattr(model, "coef_"):
-        np.testing.assert_allclose(answers, rows @ model.coef_ + model.intercept_, atol=1e-3)
-    else:
-        distances = ((rows[:, None] - model.cluster_centers_) ** 2).sum(axis=2)
-        np.testing.assert_array_equal(answers, distances.argmin(axis=1))
+def run(work: Workload, names: list[str], seconds: float) -> dict[str, Any]:
+    X, vectors = make_input(work)
+    row: dict[str, Any] = {"workload": str(work), "first": {}, "warm": {}, "wrong": []}
+    for name in names:
+        call = INSTALLED[name](work, X, vectors)
+        if call is None:
+            continue
+        if name == OURS and work.method == "fit":
+            # Its targets came from BLAS.
+            time.sleep(SETTLE_SECONDS)
+        with ferrolane.config_context(device="gpu" if work.data == "forced" else None):
+            row["first"][name], row["warm"][name], result = measure(call, seconds)
+            if name == OURS:
+                with ferrolane.profile() as profile:
+                    call()
+                row["route"] = profile.calls[-1].route
+        finished = time.perf_counter()
+        if not is_right(work, X, vectors, result):
+            row["wrong"].append(name)
+        if name in SPINNING:
+            time.sleep(max(0, finished + SETTLE_SECONDS - time.perf_counter()))
+    row["targets"] = {name: goal for name, goal in work.targets.items() if name in row["warm"]}
+    return row
 
 
-def compare_fits(shapes: list[str]) -> None:
-    print("KMeans fit, 20 iterations from given centres, median of 3 in milliseconds")
-    line = "{:>14} {:>7} {:>13} {:>10} {:>9}  {}"
-    print(line.format("shape", "k", "scikit-learn", "Ferrolane", "speed-up", "route"))
-    for shape in shapes:
-        rows, features, k = map(int, shape.split("x"))
-        X = np.random.default_rng(0).standard_normal((rows, features), np.float32)
-        models = [
-            cls(k, init=X[:k], max_iter=20, tol=0) for cls in (cluster.KMeans, ferrolane.KMeans)
-        ]
-        with ferrolane.profile() as profile:
-            theirs, mine = (median_seconds(partial(model.fit, X), 3) * 1e3 for model in models)
-        np.testing.assert_allclose(models[1].inertia_, models[0].inertia_, rtol=1e-3)
-        cells = f"{theirs:.0f}", f"{mine:.0f}", f"{theirs / mine:.1f}x", profile.calls[-1].route
-        print(line.format(f"{rows}x{features}", k, *cells), flush=True)
+def duration(seconds: float) -> str:
+    value, unit = (seconds * 1e6, "µs") if seconds < 1e-3 else (seconds * 1e3, "ms")
+    return f"{value:,.0f} {unit}" if value >= 99.5 else f"{value:#.3g} {unit}"
 
 
-def compare_predictions(shapes: list[str]) -> None:
-    rng = np.random.default_rng(0)
-    header = ("shape", "model", "scikit-learn", "X @ w", "Ferrolane", "speed-up", "DataFrame")
-    line = "{:>14} {:>7} {:>13} {:>10} {:>10} {:>9} {:>10}"
-    print(ferrolane.get_config(), "float32, median microseconds")
-    print(line.format(*header))
-    for shape in shapes:
-        rows, features = map(int, shape.split("x"))
-        X = rng.standard_normal((rows, features), np.float32)
-        frame = pd.DataFrame(np.asfortranarray(X))
-        for name, (stock, ours) in pairs(rng.standard_normal((2000, features), np.float32)).items():
-            check(ours, X)
-            check(ours, frame)
-            calls = [
-                partial(stock.predict, X),
-                partial(np.matmul, X, X[0]),
-                partial(ours.predict, X),
-                partial(ours.predict, frame),
-            ]
-            theirs, bare, mine, on_frame = (median_seconds(call) * 1e6 for call in calls)
-            cells = (
-                f"{theirs:.1f}",
-                f"{bare:.1f}",
-                f"{mine:.1f}",
-                f"{theirs / mine:.1f}x",
-                f"{on_frame:.1f}",
-            )
-            print(line.format(shape, name, *cells), flush=True)
+def verdict(row: dict[str, Any]) -> str:
+    parts = []
+    for name, goal in row["targets"].items():
+        ratio = row["warm"][name] / row["warm"][OURS]
+        parts.append(
+            f"{ratio:.3g}x {name} (target {goal:.3g}x{'' if ratio >= goal else ', missed'})"
+        )
+    return "; ".join(parts)
 
 
-def main() -> None:
+def table(rows: list[dict[str, Any]]) -> str:
+    """Markdown. A star marks an answer that disagrees with float64."""
+    names = list(dict.fromkeys(name for row in rows for name in row["warm"]))
+    lines = [["Workload", *names, "Ferrolane's first call", "Route", "Against the target"]]
+    lines.append(["---", *["---:"] * (len(names) + 1), "---", "---"])
+    for row in rows:
+        warm = {name: duration(t) + "*" * (name in row["wrong"]) for name, t in row["warm"].items()}
+        cells = [warm.get(name, "") for name in names]
+        first = duration(row["first"][OURS])
+        lines.append([row["workload"], *cells, first, row["route"], verdict(row)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main() -> int:
+    has_gpu = ferrolane.info().why_no_gpu is None
+    groups = workloads.with_a_gpu() if has_gpu else workloads.without_a_gpu()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--predict", nargs="*", default=PREDICT_SHAPES, metavar="ROWSxFEATURES")
-    parser.add_argument("--fit", nargs="*", default=FIT_SHAPES, metavar="ROWSxFEATURESxK")
+    parser.add_argument("--groups", nargs="+", choices=groups, default=list(groups))
+    parser.add_argument("--peers", nargs="*", choices=INSTALLED, default=list(INSTALLED))
+    parser.add_argument("--seconds", type=float, default=0.3, help="of timing for each figure")
+    parser.add_argument("--json", type=Path, help="write the results here, as they come")
+    parser.add_argument("--chart", type=Path, help="draw the speed-ups here; needs matplotlib")
     arguments = parser.parse_args()
-    compare_predictions(arguments.predict)
-    compare_fits(arguments.fit)
+
+    todo = [work for group in arguments.groups for work in groups[group]]
+    names, rows = list(dict.fromkeys([OURS, SKLEARN, *arguments.peers])), []
+    for number, work in enumerate(todo, 1):
+        rows.append(row := run(work, names, arguments.seconds))
+        ours = f"{duration(row['warm'][OURS])} on {row['route']}"
+        print(f"[{number}/{len(todo)}] {work}: {ours}. {verdict(row)}", file=sys.stderr, flush=True)
+        if arguments.json:
+            arguments.json.write_text(json.dumps(rows))
+    print(ferrolane.info(), table(rows), sep="\n\n")
+    if arguments.chart:
+        import charts
+
+        charts.speed_ups(rows, arguments.chart)
+    return any(OURS in row["wrong"] for row in rows)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -32,6 +32,8 @@ if [ -z "${CUDA_LIBRARY_PATH:-}" ] && [ ! -d /usr/local/cuda ]; then
     fi
     export CUDA_LIBRARY_PATH=$stub
 fi
+# `make lint` leaves a build of this that links nothing.
+cargo clean --quiet -p cust_raw
 collect build -p ferrolane-cust --examples
 
 cp target/wheels/*.whl $kit/

@@ -61,17 +61,27 @@ stage_sklearn() {
 
 stage_compare() {
     step make_environment
-    step "$python" benches/compare.py
+    step "$python" benches/compare.py --json compare.json
 }
 
 stage_speed() {
+    local large=(--shape 976563x128,7812500x16,488281x1024) many=(--shape 1000000x128 -k 256,1024)
     step ferrolane-bench ceilings
-    step linear_predict --device gpu
-    step kmeans_predict --device gpu
-    step ferrolane-bench predict --device cpu,gpu --allocator pool,cuda
-    step ferrolane-bench predict --device gpu --resident --shape 976563x128,7812500x16,488281x1024
-    step ferrolane-bench predict --device cpu,gpu --shape 1000000x128 -k 256,1024
-    step ferrolane-bench predict --device gpu --resident --shape 1000000x128 -k 256,1024
+    step ferrolane-bench predict --device cpu,gpu,auto --allocator pool,cuda \
+        --rows 1,10,100,1000,10000,100000,1000000 --features 100
+    step ferrolane-bench predict --device cpu,gpu "${large[@]}"
+    step ferrolane-bench predict --device cpu,gpu "${many[@]}"
+    step ferrolane-bench predict --device gpu --resident "${large[@]}"
+    step ferrolane-bench predict --device gpu --resident "${many[@]}"
+    step ferrolane-bench fit --device cpu,gpu,auto --shape 50000x128,1562500x16,500000x128,244140x1024
+}
+
+# Fewer threads move the point at which the GPU wins.
+stage_sweep() {
+    for threads in "$(nproc)" 2; do
+        FERROLANE_THREADS=$threads step ferrolane-bench predict --device cpu,gpu,auto --seconds 0.02 \
+            --rows 1,100,10000,200000,5000000 --features 2,16,128,1024 -k 2,32,256,4096 --max-work 3e10
+    done
 }
 
 stage_memory() {
@@ -79,7 +89,7 @@ stage_memory() {
     step ferrolane-bench footprint
 }
 
-[ $# -gt 0 ] || set -- tests memcheck racecheck examples python sklearn speed compare memory
+[ $# -gt 0 ] || set -- tests memcheck racecheck examples python sklearn speed sweep compare memory
 for stage; do
     if declare -F "stage_$stage" >/dev/null; then "stage_$stage"; else failed+=("no stage $stage"); fi
 done

@@ -2,12 +2,15 @@
 
 pub mod alloc;
 pub mod ceilings;
+pub mod fit;
 pub mod footprint;
 pub mod predict;
 pub mod replay;
+mod report;
 pub mod trace;
+pub mod workload;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ferrolane::Config;
 use ferrolane::alloc::{Allocator, Device, Preset};
@@ -22,13 +25,11 @@ fn allocator(preset: Preset) -> Result<Allocator> {
     Ok(Allocator::new(&Device::open(0)?, preset, &Config::from_env()?.memory)?)
 }
 
-/// The median time of `call` in seconds, after two warm-up calls.
-fn median_seconds(mut call: impl FnMut() -> Result<()>) -> Result<f64> {
-    const BUDGET: Duration = Duration::from_millis(300);
-    call()?;
+/// The median time of `call` in seconds, over about `budget` seconds after a warm-up call.
+fn median_within(budget: f64, mut call: impl FnMut() -> Result<()>) -> Result<f64> {
     call()?;
     let (start, mut times) = (Instant::now(), Vec::new());
-    while times.len() < 7 || start.elapsed() < BUDGET && times.len() < 5_000 {
+    while times.len() < 3 || start.elapsed().as_secs_f64() < budget && times.len() < 5_000 {
         let began = Instant::now();
         call()?;
         times.push(began.elapsed());

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use ferrolane_bench::{Result, alloc, ceilings, footprint, predict, replay};
+use ferrolane_bench::{Result, alloc, ceilings, fit, footprint, predict, replay, workload};
 
 /// Benchmarks of Ferrolane. Managed presets run only when they are named.
 #[derive(Parser)]
@@ -11,7 +11,9 @@ enum Command {
     /// Measure this machine's memory and bus rates
     Ceilings,
     /// Time predict, and check the answers
-    Predict(predict::Arguments),
+    Predict(workload::Arguments),
+    /// Time fit, and check the answers
+    Fit(workload::Arguments),
     /// Time allocate + free of random sizes among many live blocks
     Alloc(alloc::Arguments),
     /// Replay an allocation trace of ours or of RMM's
@@ -24,7 +26,8 @@ fn run(command: Command) -> Result<()> {
     ferrolane::init_logging()?;
     match command {
         Command::Ceilings => ceilings::run(),
-        Command::Predict(arguments) => predict::run(&arguments),
+        Command::Predict(arguments) => workload::run::<predict::Predict>(&arguments),
+        Command::Fit(arguments) => workload::run::<fit::Fit>(&arguments),
         Command::Alloc(arguments) => alloc::run(&arguments),
         Command::Replay(arguments) => replay::run(&arguments),
         Command::Footprint => footprint::run(),

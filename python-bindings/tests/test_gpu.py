@@ -172,17 +172,21 @@ def written_late_by_torch():
 
 @contextmanager
 def written_late_behind_the_interface():
+    import cupy
+
     with written_late_by_cupy() as X:
-        wrapped = OnlyTheInterface(X)
+        # The interface requires its stream to live as long as the array.
+        wrapped, _alive = OnlyTheInterface(X), cupy.cuda.get_current_stream()
     yield wrapped
 
 
 @contextmanager
 def written_late_on_a_numba_stream():
+    import cupy
     from numba import cuda
 
     with written_late_by_cupy() as X:
-        wrapped = cuda.as_cuda_array(X, sync=False)
+        wrapped, _alive = cuda.as_cuda_array(X, sync=False), cupy.cuda.get_current_stream()
     assert wrapped.stream
     yield wrapped
 

@@ -76,7 +76,7 @@ impl Halves {
         let mut operands = vec![0_u16; (WARPS * sweeps * steps + 2) * SWEEP * STEP];
         let (mut exact, mut back) = (vec![0.0; steps * STEP], vec![0.0; steps * STEP]);
         let (mut rounded, mut error) = (vec![f16::ZERO; steps * STEP], 0.0_f64);
-        for centre in 0..count {
+        for (centre, bias) in bias[..count].iter_mut().enumerate() {
             let values = packed.values[centre / GROUP * GROUP * features + centre % GROUP..]
                 .iter()
                 .step_by(GROUP);
@@ -87,7 +87,7 @@ impl Halves {
             rounded.convert_from_f32_slice(&exact);
             rounded.convert_to_f32_slice(&mut back);
             error = error.max(exact.iter().zip(&back).map(|(a, b)| f64::from(a - b).powi(2)).sum());
-            bias[centre] = (packed.bias[centre].into() as f32).min(NEVER);
+            *bias = (packed.bias[centre].into() as f32).min(NEVER);
 
             // A step is `[pair of mmas][centre of 8][thread of 4][mma][4 features]`.
             let (sweep, warp, mma) =
