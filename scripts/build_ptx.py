@@ -25,7 +25,7 @@ SOURCES: dict[str, dict[str, str]] = {
     "linear/product.cu": {f"product_{tile}": tile for tile in TILES},
     "kmeans/assign.cu": {f"assign_{tile}": tile for tile in TILES},
     "kmeans/transform.cu": {f"transform_{tile}": tile for tile in TILES},
-    "kmeans/tensor.cu": {"tensor": ""},
+    "kmeans/tensor.cu": {"tensor": "2", "tensor_wide": "6"},
     "kmeans/nearest.cu": {"nearest": ""},
     "kmeans/distance.cu": {"distance": ""},
     "kmeans/sums.cu": {"sums": ""},

@@ -3,11 +3,13 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use ferrolane::alloc::{Device, GrowableBuffer, Preset, Stream};
+use ferrolane::Config;
+use ferrolane::alloc::{Allocator, Device, GrowableBuffer, Preset, Stream};
 
 use crate::{MIB, Result, allocator};
 
 const GIB: usize = 1 << 30;
+const IDLE: Duration = Duration::from_millis(300);
 
 /// Prints both measurements. The card should have no other user meanwhile.
 pub fn run() -> Result<()> {
@@ -21,21 +23,30 @@ pub fn run() -> Result<()> {
     };
     println!("{}; MiB in use beyond the context", device.info().name);
 
-    let allocators = [allocator(Preset::Pool)?, allocator(Preset::Async)?];
-    for allocator in &allocators {
+    let mut config = Config::from_env()?.memory;
+    config.idle_release = Some(IDLE);
+    for preset in [Preset::Pool, Preset::Async] {
+        let allocator = Allocator::new(&device, preset, &config)?;
         let blocks = (1..=100)
             .map(|i| allocator.buffer::<u8>(i << 17, &stream))
             .collect::<std::result::Result<Vec<_>, _>>()?;
-        let pinned = allocator.pinned().buffer::<u8>(32 << 20)?;
-        drop((blocks, pinned));
+        drop(blocks);
+        let (after_freeing, wait) = (used()?, IDLE * 2);
+        std::thread::sleep(wait);
+        println!(
+            "`{preset}`: {after_freeing:.0} just after freeing, and {:.0} after {wait:?}",
+            used()?
+        );
     }
-    let idle = allocators[0].config().idle_release.ok_or("idle_release is off")?;
-    println!("`pool` and `async` together, just after freeing: {:.0}", used()?);
-    let wait = idle * 5 / 4 + Duration::from_millis(100);
-    std::thread::sleep(wait);
-    let pinned: usize =
-        allocators.iter().map(|allocator| allocator.snapshot().pinned.reserved).sum();
-    println!("{wait:.1?} later: {:.0}, and {pinned} bytes pinned", used()?);
+    let staging = Allocator::new(&device, Preset::Pool, &config)?;
+    drop(staging.pinned().buffer::<u8>(32 << 20)?);
+    std::thread::sleep(IDLE * 2);
+    println!(
+        "the pinned cache: {:.0} and {} bytes pinned after {:?}",
+        used()?,
+        staging.snapshot().pinned.reserved,
+        IDLE * 2
+    );
 
     let mut buffer = GrowableBuffer::<u8>::new(&allocator(Preset::Pool)?, &stream)?;
     buffer.resize(4 * GIB)?;

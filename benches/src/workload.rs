@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use ferrolane::alloc::{Preset, Stream};
 use ferrolane::ndarray::{Array2, ShapeBuilder};
-use ferrolane::{Config, Device, DeviceView, Float, Route, Runtime};
+use ferrolane::{Config, Device, DeviceView, Float, KMeans, Route, Runtime};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
@@ -13,6 +13,9 @@ use serde_json::Value;
 use crate::ceilings::Ceilings;
 use crate::report::{Format, Report, rounded};
 use crate::{Result, median_within};
+
+/// The calls in which `auto` tries its routes, which are not timed.
+const SETTLING_CALLS: usize = 8;
 
 /// What to time. Lists are comma-separated, and every combination runs.
 #[derive(clap::Args)]
@@ -100,6 +103,9 @@ impl<F> Case<'_, F> {
         let start = Instant::now();
         let result = call()?;
         let first = start.elapsed().as_secs_f64();
+        if self.runtime.config().device == Device::Auto && self.runtime.allocator().is_some() {
+            (0..SETTLING_CALLS).try_for_each(|_| call().map(drop))?;
+        }
         Ok((Timing(first, median_within(self.seconds, || Ok(call().map(drop)?))?), result))
     }
 }
@@ -112,7 +118,8 @@ pub fn run<B: Benchmark>(arguments: &Arguments) -> Result<()> {
             arguments.allocator.iter().take(if device == Device::Cpu { 1 } else { usize::MAX })
         {
             let mut config = Config::from_env()?;
-            (config.device, config.allocator) = (device, allocator);
+            (config.device, config.allocator, config.memory.idle_release) =
+                (device, allocator, None);
             runtimes.push(Runtime::new(config));
         }
     }
@@ -120,10 +127,13 @@ pub fn run<B: Benchmark>(arguments: &Arguments) -> Result<()> {
         arguments.resident || arguments.device.iter().any(|&device| device != Device::Cpu);
     let (ceilings, mut report) = (Ceilings::measure(uses_gpu)?, Report::new(arguments.format));
     // The figures are warm ones, so `auto` need not first earn the GPU's start.
-    runtimes
-        .iter()
-        .filter(|runtime| runtime.config().device == Device::Auto)
-        .for_each(|runtime| _ = runtime.start_gpu());
+    for runtime in runtimes.iter().filter(|runtime| runtime.config().device == Device::Auto) {
+        let (x, model) = (
+            Array2::<f32>::zeros((1 << 18, 64)),
+            KMeans::from_centers(&Array2::<f32>::zeros((1, 64)))?,
+        );
+        _ = model.on(&runtime.with_device(Device::Gpu(0))).predict(&x);
+    }
     let crossed = arguments.rows.iter().flat_map(|rows| {
         arguments.features.iter().map(|features| Shape(rows.get(), features.get()))
     });

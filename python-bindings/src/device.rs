@@ -108,6 +108,14 @@ fn own_stream(py: Python<'_>, ordinal: u32) -> PyResult<Stream> {
     )
 }
 
+/// The card that `ptr` is on, for an interface that does not say. This starts the settings' card.
+#[pyfunction]
+pub fn card_of(py: Python<'_>, ptr: DevicePtr, context: Option<&Settings>) -> PyResult<u32> {
+    let runtime = settings::runtime(context).or_raise()?;
+    let usual = detached(py, || runtime.start_gpu())?.or_raise()?.device().clone();
+    Ok(usual.pointer_info(ptr).or_raise()?.device.unwrap_or(usual.info().ordinal))
+}
+
 #[pymethods]
 impl DeviceArray {
     /// Imports through `__dlpack__`, from the card `ordinal`.
@@ -127,7 +135,7 @@ impl DeviceArray {
         shape: Vec<i64>,
         strides: Option<Vec<i64>>,
         producer: usize,
-        context: Option<&Settings>,
+        ordinal: u32,
     ) -> PyResult<Self> {
         let (py, dtype) = (array.py(), parse_typestr(typestr)?);
         let size = dtype.size() as i64;
@@ -142,13 +150,7 @@ impl DeviceArray {
             shape,
             strides.map(|strides| strides.iter().map(|stride| stride / size).collect()),
         )?;
-        // The interface does not name the card, so ask the one that the settings do.
-        let runtime = settings::runtime(context).or_raise()?;
-        let usual = detached(py, || runtime.start_gpu())?.or_raise()?.device().clone();
-        let stream = own_stream(
-            py,
-            usual.pointer_info(ptr).or_raise()?.device.unwrap_or(usual.info().ordinal),
-        )?;
+        let stream = own_stream(py, ordinal)?;
         // SAFETY: the interface promises that its stream lives as long as the array.
         let producer =
             unsafe { Stream::borrow(stream.device(), StreamHandle(producer)) }.or_raise()?;

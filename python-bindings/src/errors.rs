@@ -22,7 +22,9 @@ pub fn to_python(error: impl Into<Error>) -> PyErr {
     let error = error.into();
     let message = error.to_string();
     match error {
-        Error::NotFinite { kind, .. } => NotFinite::new_err(kind == ferrolane::NotFinite::Nan),
+        Error::NotFinite { kind, what: "X" | "y" } => {
+            NotFinite::new_err(kind == ferrolane::NotFinite::Nan)
+        }
         Error::OutOfHostMemory { .. }
         | Error::Gpu(AllocError::OutOfMemory(_) | AllocError::TooLarge { .. }) => {
             PyMemoryError::new_err(message)

@@ -25,7 +25,7 @@ use pyo3::prelude::*;
 #[pymodule(gil_used = true)]
 mod _ferrolane {
     #[pymodule_export]
-    use crate::device::DeviceArray;
+    use crate::device::{DeviceArray, card_of};
     #[pymodule_export]
     use crate::errors::{GpuError, NotFinite};
     #[pymodule_export]

@@ -104,6 +104,24 @@ def test_wide_data(shape, rng):
     assert_allclose(*singular, atol=1e-11)
 
 
+def test_wide_data_of_mixed_scales_still_predicts_well(rng):
+    times, stamped = np.linspace(0, 10, 12), rng.normal(size=(20, 300))
+    stamped[:, 0] = 1.7e12 + 3e10 * rng.random(20)
+    cases = [(times[:, None] ** np.arange(1, 13), np.sin(times)), (stamped, rng.normal(size=20))]
+    for X, y in cases:
+        ours, theirs = (model.fit(X, y) for model in both("Ridge", solver="svd"))
+        assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-2)
+    X, y = rng.normal(size=(20, 30)) * np.resize([1e5] + [1] * 29, 30), rng.normal(size=20)
+    assert_allclose(ferrolane.LinearRegression().fit(X, y).predict(X), y, atol=1e-9)
+
+
+def test_ridge_with_no_penalty_keeps_small_features_beside_a_huge_and_dependent_ones(rng):
+    X = np.c_[1.7e18 + 3e16 * rng.random(99), rng.normal(size=99), np.eye(3)[np.arange(99) % 3]]
+    model = ferrolane.Ridge(0).fit(X, X[:, 1])
+    assert_allclose(model.predict(X), X[:, 1], atol=1e-6)
+    assert model.solver_ == "svd"
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_the_rank_is_that_of_the_installed_scikit_learn(dtype, rng):
     X = (rng.normal(size=(50, 2)) * [1e7, 1]).astype(dtype)

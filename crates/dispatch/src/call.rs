@@ -46,7 +46,7 @@ pub enum Reason {
     Small,
     /// Only the CPU has the method that this input needs.
     CpuOnly,
-    /// The estimates favour it.
+    /// It is expected to be the fastest, or near enough to be worth a try.
     Faster,
     /// The GPU would be faster once warm, but the work so far would not have repaid warming it.
     NotWorthStarting,

@@ -10,7 +10,7 @@ use crate::config::Device;
 use crate::error::{Error, Result, require_finite};
 use crate::gpu::{self, Destination, Engine};
 use crate::input::DeviceView;
-use crate::planner::{self, Estimate, Fit, Work};
+use crate::planner::{self, Estimate, Fit, Options, Shape, Work};
 use crate::runtime::Runtime;
 use crate::sink::{Queue, Sink};
 use crate::watch::Watch;
@@ -28,41 +28,36 @@ pub fn on_host(
     check_shape(op, rows, x.cols())?;
     let (queue, work, simd) =
         (Queue::new(op, rows, sink, watch), Work::of(op, rows), runtime.config().simd);
-    let (engine, mut reason) = choose(
-        runtime,
-        |engine| (work.on_cpu(threads, simd), work.on_gpu(threads, engine)),
-        || gpu::staged_bytes(op, rows, threads),
-    )?;
+    let cpu = work.on_cpu(threads, simd);
+    let Choice { engine, mut route, mut reason, options } = choose(runtime, cpu, |engine| {
+        let (pinned, lanes) = gpu::staging(op, rows, threads);
+        let (gpu, spare) = (work.on_gpu(threads, engine), 1.0 - lanes as f64 / threads as f64);
+        (Options { cpu, gpu, spare, shape: Some(Shape::of(op, x, threads)) }, pinned)
+    })?;
 
-    let mut route = Route::Cpu;
-    if let Some(engine) = engine {
-        let began = Instant::now();
-        match gpu::run_streamed(&engine, &queue, x, threads) {
-            Ok(was_warm) => {
-                route = Route::Gpu;
-                if was_warm && queue.rows_left() == 0 {
-                    runtime.planner().learn(work.on_gpu(threads, Some(&engine)), began.elapsed());
-                }
-            }
+    let (began, mut is_typical) = (Instant::now(), true);
+    if let Some(engine) = &engine {
+        let spare_job = (route == Route::CpuAndGpu).then(|| crate::cpu::job(&queue, x, simd).1);
+        match gpu::run_streamed(engine, &queue, x, threads, spare_job.as_ref().map(|job| job as _))
+        {
+            Ok(was_warm) => is_typical = was_warm,
             Err(error) if runtime.device == Device::Auto => {
                 tracing::info!("{method} falls back to the CPU: {error}");
                 route = if queue.rows_left() < rows { Route::CpuAndGpu } else { Route::Cpu };
-                reason = Reason::GpuFailed(error);
+                (reason, is_typical) = (Reason::GpuFailed(error), false);
+                crate::cpu::run(&queue, x, threads, simd);
             }
             Err(error) => return Err(error.into()),
         }
-    }
-    if route != Route::Gpu {
+    } else {
         crate::cpu::run(&queue, x, threads, simd);
     }
     watch.check()?;
-    let elapsed = start.elapsed();
-    if route == Route::Cpu
-        && matches!(reason, Reason::Requested | Reason::Faster | Reason::NotWorthStarting)
-    {
-        runtime.planner().learn(work.on_cpu(threads, simd), elapsed);
+    let end = Instant::now();
+    if let Some(options) = options.filter(|_| is_typical) {
+        runtime.planner().learn(&options, route, end - began);
     }
-    finish(runtime, Call { method, rows, route, reason, elapsed }, queue.found())
+    finish(runtime, Call { method, rows, route, reason, elapsed: end - start }, queue.found())
 }
 
 /// Runs `op` over data that is on a GPU, whatever the device setting. There is no fallback.
@@ -133,48 +128,56 @@ pub(crate) fn record_fit(
     call::record(Call { method, rows, route, reason, elapsed: began.elapsed() });
 }
 
-/// The engine that a call on host data runs on, if any, and why.
-type Choice = (Option<Arc<Engine>>, Reason);
-
-pub(crate) fn choose_for_fit(runtime: &Runtime, fit: Fit) -> Result<Choice> {
-    let (threads, simd) = (runtime.threads, runtime.config().simd);
-    let estimates =
-        |engine: Option<&Engine>| (fit.on_cpu(threads, simd), fit.on_gpu(threads, engine));
-    choose(runtime, estimates, || gpu::staged_for_upload(fit.uploaded as usize, threads))
+/// Where a call on host data runs, and why.
+struct Choice {
+    /// Present unless the route is the CPU.
+    engine: Option<Arc<Engine>>,
+    route: Route,
+    reason: Reason,
+    /// What the planner chose among, if it was asked.
+    options: Option<Options>,
 }
 
-/// `estimates` gives the CPU's and the GPU's time.
+/// The engine that a fit of host data runs on, if any, and why.
+pub(crate) fn choose_for_fit(runtime: &Runtime, fit: Fit) -> Result<(Option<Arc<Engine>>, Reason)> {
+    let (threads, cpu) = (runtime.threads, fit.on_cpu(runtime.threads, runtime.config().simd));
+    let choice = choose(runtime, cpu, |engine| {
+        let options = Options { cpu, gpu: fit.on_gpu(threads, engine), spare: 0.0, shape: None };
+        (options, gpu::staged_for_upload(fit.uploaded as usize, threads))
+    })?;
+    Ok((choice.engine, choice.reason))
+}
+
+/// `describe` gives the options, and the pinned memory that the GPU would need.
 fn choose(
     runtime: &Runtime,
-    estimates: impl Fn(Option<&Engine>) -> (Estimate, Estimate),
-    staged_bytes: impl FnOnce() -> usize,
+    cpu: Estimate,
+    describe: impl FnOnce(Option<&Engine>) -> (Options, usize),
 ) -> Result<Choice> {
-    let ordinal = runtime.ordinal();
+    let (ordinal, mut options) = (runtime.ordinal(), None);
     let plan = || {
         #[cfg(feature = "simulator")]
         if runtime.prefers_gpu {
-            return runtime.engine(ordinal).map_err(why_not);
+            return Ok((runtime.engine(ordinal).map_err(why_not)?, Route::Gpu, Reason::Faster));
         }
-        if planner::is_small(estimates(None).0) {
+        if planner::is_small(cpu) {
             return Err(Reason::Small);
         }
         let started = runtime.started(ordinal).transpose().map_err(why_not)?;
-        let (engine, (cpu, gpu)) = (started.as_deref(), estimates(started.as_deref()));
+        let (engine, (described, pinned)) = (started.as_deref(), describe(started.as_deref()));
         let stays_warm = engine.and_then(|engine| engine.allocator.config().idle_release);
-        runtime.planner().choose(
-            cpu,
-            gpu,
-            planner::warming_cost(engine, staged_bytes()),
-            stays_warm,
-        )?;
-        runtime.engine(ordinal).map_err(why_not)
+        let warming = planner::warming_cost(engine, pinned);
+        let route = runtime.planner().choose(options.insert(described), warming, stays_warm)?;
+        Ok((runtime.engine(ordinal).map_err(why_not)?, route, Reason::Faster))
     };
-    Ok(match runtime.device {
-        Device::Cpu => (None, Reason::Requested),
-        Device::Gpu(_) => (Some(runtime.engine(ordinal)?), Reason::Requested),
-        Device::Auto => {
-            plan().map_or_else(|why| (None, why), |engine| (Some(engine), Reason::Faster))
-        }
+    let on_gpu = match runtime.device {
+        Device::Cpu => Err(Reason::Requested),
+        Device::Gpu(_) => Ok((runtime.engine(ordinal)?, Route::Gpu, Reason::Requested)),
+        Device::Auto => plan(),
+    };
+    Ok(match on_gpu {
+        Ok((engine, route, reason)) => Choice { engine: Some(engine), route, reason, options },
+        Err(reason) => Choice { engine: None, route: Route::Cpu, reason, options },
     })
 }
 

@@ -33,7 +33,7 @@ impl Team<'_> {
         let next = || self.watch.check().ok().and_then(|()| lock(&items).next());
         threads::run(workers, &|worker| {
             while let Some(item) = next() {
-                let _counted = Finished(&left);
+                let _counted = Finished(&left, self.watch);
                 job(item);
             }
             // The caller's thread keeps watch while the others finish.
@@ -74,11 +74,14 @@ impl Team<'_> {
     }
 }
 
-/// Counts a task as over however it ends.
-struct Finished<'a>(&'a AtomicUsize);
+/// Counts a task as over however it ends. A panic stops the others, which might wait for it.
+struct Finished<'a>(&'a AtomicUsize, &'a Watch<'a>);
 
 impl Drop for Finished<'_> {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.1.stop();
+        }
         self.0.fetch_sub(1, Relaxed);
     }
 }

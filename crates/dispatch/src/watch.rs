@@ -71,11 +71,15 @@ impl<'a> Watch<'a> {
             let mut last = lock(last);
             let is_due = progress != Progress::Working || last.elapsed() >= PULSE;
             if is_due && !self.stopped.load(Relaxed) {
-                self.stopped.store(callback(progress).is_break(), Relaxed);
+                self.stopped.fetch_or(callback(progress).is_break(), Relaxed);
                 *last = Instant::now();
             }
         }
         if self.stopped.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stopped.store(true, Relaxed);
     }
 
     /// Fails from the moment that the caller has asked to stop.

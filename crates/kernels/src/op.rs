@@ -105,6 +105,10 @@ pub struct Found {
 impl Found {
     /// Looks through `values`.
     pub fn among(values: &[f64]) -> Self {
+        // With no early exit, so that the usual case is a vector loop.
+        if values.iter().fold(true, |all, value| all & (value.abs() < f64::INFINITY)) {
+            return Self::default();
+        }
         Self {
             nan: values.iter().any(|value| value.is_nan()),
             infinity: values.iter().any(|value| value.is_infinite()),

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ._config import context
-from ._ferrolane import DeviceArray
+from ._ferrolane import DeviceArray, card_of
 
 _CUDA_DEVICE_TYPES = (2, 13)  # DLPack's numbers for plain and for managed memory
 _LEGACY_STREAM = 1
+_TORCH_TYPES = {"torch.float32": "<f4", "torch.float64": "<f8", "torch.int32": "<i4"}
 
 
 def _is(X: object, module: str, name: str) -> bool:
@@ -37,8 +38,14 @@ def is_on_gpu(X: Any) -> bool:
 def borrow(X: Any) -> DeviceArray:
     """View X, behind the work that its library has queued on it."""
     if _is(X, "torch", "Tensor"):
+        torch, typestr = sys.modules["torch"], _TORCH_TYPES.get(str(X.dtype))
+        if typestr and not X.is_neg():
+            # Several times quicker than its DLPack export.
+            size, stream = X.element_size(), torch.cuda.current_stream(X.device).cuda_stream
+            layout = X.data_ptr(), typestr, X.shape, [step * size for step in X.stride()]
+            return DeviceArray.from_interface(X, *layout, stream or _LEGACY_STREAM, X.device.index)
         # PyTorch exports only from its current card, and neither gradients nor lazy signs.
-        with sys.modules["torch"].cuda.device(X.device):
+        with torch.cuda.device(X.device):
             return DeviceArray.from_dlpack(X.detach().resolve_neg(), X.device.index)
     # A Numba array has a stream of its own, which only the older interface names.
     card = None if _is_numba(X) else _dlpack_card(X)
@@ -49,13 +56,11 @@ def borrow(X: Any) -> DeviceArray:
         raise ValueError("Masked device arrays are not supported.")
     # A producer that names no stream may still have work on the default one.
     stream = interface.get("stream") or _LEGACY_STREAM
-    layout = (
-        interface["data"][0],
-        interface["typestr"],
-        interface["shape"],
-        interface.get("strides"),
+    ptr, strides = interface["data"][0], interface.get("strides")
+    card = card_of(ptr, context.get())
+    return DeviceArray.from_interface(
+        X, ptr, interface["typestr"], interface["shape"], strides, stream, card
     )
-    return DeviceArray.from_interface(X, *layout, stream, context.get())
 
 
 def empty_like(X: Any, view: DeviceArray, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:

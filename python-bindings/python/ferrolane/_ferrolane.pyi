@@ -13,6 +13,7 @@ __all__ = [
     "PinnedBlock",
     "Settings",
     "__version__",
+    "card_of",
     "check_environment",
     "configure_memory",
     "defaults",
@@ -46,7 +47,7 @@ class DeviceArray:
         shape: Sequence[int],
         strides: Sequence[int] | None,
         producer: int,
-        context: Settings | None,
+        ordinal: int,
     ) -> DeviceArray: ...
     def empty_beside(self, shape: Sequence[int], typestr: str) -> DeviceArray: ...
     @property
@@ -109,6 +110,7 @@ def memory_snapshot(context: Settings | None) -> str | None: ...
 def configure_memory(preset: str | None, changes: Sequence[tuple[str, str]]) -> None: ...
 def trim() -> None: ...
 def check_environment() -> None: ...
+def card_of(ptr: int, context: Settings | None) -> int: ...
 def fit_linear(
     x: object,
     y: NDArray[Any],

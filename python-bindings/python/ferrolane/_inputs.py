@@ -80,6 +80,11 @@ def read_for_fit(
     return next(iter(rows.pieces)), (rows.length, width), rows.dtype
 
 
+def _needs_no_check(estimator: Any, rows: int, features: int) -> bool:
+    is_known = features == getattr(estimator, "n_features_in_", None)
+    return rows > 0 and is_known and not hasattr(estimator, "feature_names_in_")
+
+
 def _in_place(estimator: Any, X: Any, reset: bool) -> tuple[Rows, int] | None:
     if isinstance(X, np.ndarray):
         if X.ndim != 2 or not X.size or X.dtype.char not in REAL or isinstance(X, np.matrix):
@@ -91,8 +96,11 @@ def _in_place(estimator: Any, X: Any, reset: bool) -> tuple[Rows, int] | None:
         rows = Rows(frame[0], len(X), frame[1])
     elif _device.is_on_gpu(X):
         view = _device.borrow(X)
+        shape = view.shape
+        if len(shape) == 2 and not reset and _needs_no_check(estimator, *shape):
+            return Rows((view,), shape[0], np.dtype(view.typestr), X), shape[1]
         # scikit-learn checks a stand-in of the same shape, which takes no memory.
-        original, X = X, np.broadcast_to(np.float32(0), view.shape)
+        original, X = X, np.broadcast_to(np.float32(0), shape)
         if X.ndim != 2 or not X.size:
             check_array(X, estimator=estimator, input_name="X")
         rows = Rows((view,), len(X), np.dtype(view.typestr), original)

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use ferrolane::ndarray::{Array1, Array2, Axis, Ix2, array, concatenate, s};
 use ferrolane::{Error, LinearFit, LinearRegression, NotFinite};
 
-use crate::support::routes::{Route, on_every_route};
+use crate::support::routes::{self, Route, on_every_route};
 use crate::support::{normal, reference};
 
 on_every_route!(
@@ -254,9 +254,15 @@ fn the_same_bits_at_any_thread_count(routes: &[Route]) {
 }
 
 #[test]
-fn hundreds_of_features_are_shared_out_in_blocks() {
+fn hundreds_of_features_are_shared_out_the_same_way_at_any_thread_count() {
     let (x, y) = (normal::<f64>(1500, 700, 0), normal::<f64>(1500, 20, 1));
-    let fit = LinearRegression::<f64>::params().fit(&x, &y, None).unwrap();
+    let [fit, other] = [1, 7].map(|threads| {
+        routes::cpu()[0]
+            .with_threads(threads)
+            .fit_linear(LinearRegression::params(), x.view(), y.view(), None)
+            .unwrap()
+    });
+    assert!(fit.model.coef() == other.model.coef() && fit.singular == other.singular);
     assert_optimal(&fit, &x, &y, &Array1::ones(1500), &Array1::zeros(20), "");
 }
 

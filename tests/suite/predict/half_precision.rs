@@ -35,7 +35,8 @@ fn shapes_and_layouts(routes: &[Route]) {
         (65, 32, 129),
         (700, 128, 300),
         (130, 132, 1100),
-        (70, 1792, 40),
+        (70, 1728, 40),
+        (70, 601, 130),
     ] {
         let (x, centers) = (normal::<f32>(rows, d + 4, 0), normal::<f32>(k, d, 1));
         check(routes, x.slice(s![.., ..d]), &centers);

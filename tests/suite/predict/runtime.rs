@@ -126,6 +126,31 @@ fn auto_moves_heavy_calls_to_a_started_gpu() {
     assert!((0..20).any(on_gpu));
 }
 
+fn auto_tries_every_route_with_the_same_labels_on(card: &ferrolane::alloc::Device) {
+    let runtime = runtime_on(card, Preset::Pool, "").with_threads(16);
+    let (x, model) =
+        (normal::<f32>(3000, 16, 0), KMeans::from_centers(&normal::<f32>(300, 16, 1)).unwrap());
+    let expected = model.on(&runtime).predict(&x).unwrap();
+    let model = model.on(&runtime.with_device(Device::Auto));
+    let mut untried = vec![Route::Gpu, Route::CpuAndGpu];
+    eventually("each route was tried", || {
+        assert_eq!(model.predict(&x).unwrap(), expected);
+        untried.retain(|&route| route != route_and_reason().0);
+        untried.is_empty()
+    });
+}
+
+#[test]
+fn auto_tries_every_route_with_the_same_labels() {
+    auto_tries_every_route_with_the_same_labels_on(simulator().device());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn auto_tries_every_route_with_the_same_labels_on_the_gpu() {
+    auto_tries_every_route_with_the_same_labels_on(&crate::support::gpu());
+}
+
 #[test]
 fn a_card_that_is_not_there_is_an_error_under_gpu() {
     let runtime = Runtime::new(Config::default()).with_device(Device::Gpu(99));

@@ -166,6 +166,7 @@ fn every_kernel() {
             (270, 19, 40),
             (140, 19, 130),
             (140, 20, 40),
+            (20, 580, 33),
             (140, 5, 130),
         ] {
             for x in [grid(rows, d, 0), grid(d, rows, 0).reversed_axes()] {

@@ -154,7 +154,7 @@ impl<'a> Card<'a> {
         let op = Repack::new(x.cols(), precision);
         // SAFETY: the caller's promise; `run_streamed` waits for its streams.
         let queue = unsafe { Queue::to_card(&op, x.rows(), to, self.team.watch) };
-        run_streamed(&self.engine, &queue, &x, self.team.threads)?;
+        run_streamed(&self.engine, &queue, &x, self.team.threads, None)?;
         self.team.watch.check()
     }
 

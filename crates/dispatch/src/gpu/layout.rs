@@ -133,13 +133,13 @@ impl Layout {
     }
 }
 
-/// The pinned memory that staging a call takes.
-pub fn staged_bytes(op: &dyn RowOp, rows: usize, threads: usize) -> usize {
+/// The pinned memory that staging a call takes, and the threads.
+pub fn staging(op: &dyn RowOp, rows: usize, threads: usize) -> (usize, usize) {
     let layout = Layout::new(op, (rows, op.output_bytes()), threads, false, true);
-    layout.lanes * layout.slots_per_lane * layout.host_bytes()
+    (layout.lanes * layout.slots_per_lane * layout.host_bytes(), layout.lanes)
 }
 
-/// The same for a fit, which uploads `bytes`.
+/// The pinned memory that uploading `bytes` takes.
 pub fn staged_for_upload(bytes: usize, threads: usize) -> usize {
     bytes.min(threads.min(STAGING_LANES) * 2 * (STAGED_CHUNK - (64 << 10)))
 }

@@ -48,13 +48,25 @@ impl<'a> OnGpu<'a> {
     ) -> Result<Vec<f64>> {
         assert_eq!(origin.len(), x.cols);
         let mut sums = Sums::new(x, clusters);
-        let (origin, scratch) =
-            (self.card.copy_of(Some(origin))?, self.card.buffer::<f64>(sums.scratch())?);
-        sums.origin = origin.ptr();
+        let (scratch, stream) =
+            (self.card.buffer::<f64>(sums.scratch() + origin.len())?, &self.card.stream);
+        // The origin and the results go through pinned memory, so that the host waits only once.
+        let mut pinned = self
+            .card
+            .engine()
+            .allocator
+            .pinned()
+            .buffer::<f64>(origin.len().max(sums.results()))?;
+        pinned.host()?[..origin.len()].copy_from_slice(origin);
+        sums.origin = scratch.ptr() + (sums.scratch() * size_of::<f64>()) as u64;
         set(&mut sums);
-        // SAFETY: every buffer has the size that `sums` names, and is freed on this stream.
-        unsafe { sums.launch(x.dtype.precision(), scratch.ptr(), &self.card.stream) }?;
-        read(&scratch, 0..sums.results())
+        let host = pinned.use_on(stream);
+        // SAFETY: every buffer has the size that `sums` names, and is released behind this stream.
+        unsafe {
+            stream.device().copy(sums.origin, host, size_of_val(origin), stream.handle())?;
+            sums.launch(x.dtype.precision(), scratch.ptr(), host, stream)?;
+        }
+        Ok(pinned.host()?[..sums.results()].to_vec())
     }
 
     fn sum_labelled(&self, clusters: usize, origin: &[f64], labels: DevicePtr) -> Result<Step> {

@@ -17,7 +17,7 @@ use ferrolane_alloc::{AllocError, Allocator, Preset, Stream, lock};
 
 pub use card::{Card, OnCard, Rows};
 pub use growing::Growing;
-pub use layout::{staged_bytes, staged_for_upload};
+pub use layout::{staged_for_upload, staging};
 pub use lloyd::OnGpu;
 pub use resident::{Destination, run as run_resident};
 pub use streamed::run as run_streamed;

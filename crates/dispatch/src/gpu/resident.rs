@@ -53,7 +53,7 @@ pub fn run(
 ) -> Result<Found> {
     let (tables, _) = engine.tables(op)?;
     // After a failure, kernels that did start must end before the tables and the input may go.
-    queue_all(engine, op, x, tables.pointers(), stream, to.0, watch)
+    queue_all(engine, op, x, tables.pointers, stream, to.0, watch)
         .inspect_err(|_| _ = release("a model's tables", || stream.synchronize()))
 }
 

@@ -15,12 +15,13 @@ use crate::sink::Queue;
 const WORTH_ASKING: usize = 128 << 10;
 
 /// Works through `queue`, and returns whether nothing had to be set up first. After an error, the
-/// rows that were not finished are still in the queue.
+/// rows that were not finished are still in the queue. Threads without a lane do `spare_job`.
 pub fn run<'a>(
     engine: &'a Engine,
     queue: &'a Queue<'a>,
     x: &HostMatrix<'a>,
     threads: usize,
+    spare_job: Option<&(dyn Fn() + Sync)>,
 ) -> Result<bool> {
     let op = queue.op;
     let pins = || engine.allocator.pinned().stats().driver_allocations;
@@ -37,9 +38,12 @@ pub fn run<'a>(
 
     let failure = OnceLock::new();
     let lanes: Vec<_> = slots.chunks_mut(layout.slots_per_lane).map(Mutex::new).collect();
-    threads::run(lanes.len(), &|lane| {
+    threads::run(if spare_job.is_some() { threads } else { lanes.len() }, &|lane| {
+        if let Some(job) = spare_job.filter(|_| lane >= lanes.len()) {
+            return job();
+        }
         if let Err(error) =
-            work(&mut lock(&lanes[lane]), queue, x, layout.rows, tables.pointers(), &failure)
+            work(&mut lock(&lanes[lane]), queue, x, layout.rows, tables.pointers, &failure)
         {
             _ = failure.set(error);
         }

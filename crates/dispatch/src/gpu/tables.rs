@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use ferrolane_alloc::idle::{self, Idle, IdleTimer};
-use ferrolane_alloc::{Allocator, Device, DeviceBuffer, DevicePtr, lock};
+use ferrolane_alloc::{ALIGNMENT, Allocator, Device, DeviceBuffer, DevicePtr, Stream, lock};
 use ferrolane_kernels::{RowOp, TABLES};
 use rustc_hash::FxHashMap;
 
@@ -17,7 +17,11 @@ const SHARE: usize = 4;
 
 /// One op's tables. They are complete, so any stream may read them while this is held.
 #[derive(Debug)]
-pub struct Tables([DeviceBuffer<u8>; TABLES]);
+pub struct Tables {
+    buffer: DeviceBuffer<u8>,
+    /// 0 for a table that is empty.
+    pub pointers: [DevicePtr; TABLES],
+}
 
 #[derive(Debug)]
 pub struct Cache {
@@ -36,12 +40,20 @@ struct Entry {
 }
 
 impl Tables {
-    pub fn pointers(&self) -> [DevicePtr; TABLES] {
-        self.0.each_ref().map(DeviceBuffer::ptr)
-    }
-
-    fn bytes(&self) -> usize {
-        self.0.iter().map(DeviceBuffer::len).sum()
+    fn upload(tables: [&[u8]; TABLES], allocator: &Allocator, stream: &Stream) -> Result<Self> {
+        let sizes = tables.map(|table| table.len().next_multiple_of(ALIGNMENT));
+        let buffer = allocator.buffer::<u8>(sizes.iter().sum(), stream)?;
+        let at = |index: usize| buffer.ptr() + sizes[..index].iter().sum::<usize>() as u64;
+        let pointers = std::array::from_fn(|index| if sizes[index] == 0 { 0 } else { at(index) });
+        let copy = |(table, to): (&&[u8], DevicePtr)| {
+            // SAFETY: the buffer has room there, and the wait below ends within the table's borrow.
+            unsafe {
+                stream.device().copy(to, table.as_ptr() as DevicePtr, table.len(), stream.handle())
+            }
+        };
+        let queued = tables.iter().zip(pointers).filter(|&(_, to)| to != 0).try_for_each(copy);
+        stream.synchronize().or_else(|_| stream.synchronize()).and(queued)?;
+        Ok(Self { buffer, pointers })
     }
 }
 
@@ -68,7 +80,7 @@ impl Cache {
     }
 
     fn bytes(&self) -> usize {
-        lock(&self.entries).values().map(|entry| entry.tables.bytes()).sum()
+        lock(&self.entries).values().map(|entry| entry.tables.buffer.len()).sum()
     }
 }
 
@@ -87,9 +99,9 @@ impl Engine {
             cache.clear();
         }
         let stream = self.take_stream()?;
-        let [a, b, c, d, e] = op.tables().map(|table| self.allocator.upload(table, &stream));
+        let tables = Tables::upload(op.tables(), &self.allocator, &stream);
         self.keep_stream(&stream);
-        let tables = Arc::new(Tables([a?, b?, c?, d?, e?]));
+        let tables = Arc::new(tables?);
         let entry =
             Entry { tables: tables.clone(), model: key.watch(), last_used: cache.timer.now() };
         let raced = lock(&cache.entries).insert(key.id(), entry);

@@ -2,7 +2,7 @@
 //!
 //! Labels are exact, and centres stay in `f64` until a run ends.
 
-use ferrolane_kernels::kmeans::{Centres, MAX_CENTRES};
+use ferrolane_kernels::kmeans::{Centres, MAX_CENTRES, squared_distance};
 use ferrolane_kernels::{Found, Precision};
 
 use super::passes::{Passes, Step};
@@ -120,8 +120,7 @@ impl<'a> Runs<'a> {
             let inertia = plan.reports_inertia.then(|| rows.inertia(&centres)).transpose()?;
             self.watch.report(Progress::Iteration { iteration, inertia })?;
             let means = means(rows, &summary.origin, &centres, sums)?;
-            let shift: f64 =
-                means.iter().zip(centres.values()).map(|(new, old)| (new - old).powi(2)).sum();
+            let shift = squared_distance(&means, centres.values());
             centres = checked(means, features)?;
             let is_settled = iteration > 0 && is_settled;
             if is_settled || shift <= tolerance {
@@ -188,12 +187,12 @@ fn means(
     let clusters = || sums.chunks_exact(features + 1);
     let heaviest =
         clusters().rev().max_by(|a, b| a[features].total_cmp(&b[features])).unwrap_or_default();
-    let means = clusters().map(|own| if own[features] > 0.0 { own } else { heaviest });
-    Ok(means
-        .flat_map(|sums| {
-            origin.iter().zip(sums).map(move |(origin, sum)| origin + sum / sums[features])
-        })
-        .collect())
+    let mut means = Vec::with_capacity(centres.values().len());
+    for sums in clusters().map(|own| if own[features] > 0.0 { own } else { heaviest }) {
+        let weight = sums[features];
+        means.extend(origin.iter().zip(sums).map(|(origin, sum)| origin + sum / weight));
+    }
+    Ok(means)
 }
 
 /// The labels once the `empty` clusters have taken the rows that are farthest from their centres.

@@ -8,10 +8,15 @@ use ferrolane_kernels::least_squares::{Mat, Samples, Tall, Triangle, add, copy_o
 use super::problem::{Fitted, Problem, near_mean, weighted_rows};
 use crate::error::{Error, Result, require_finite};
 use crate::team::Team;
-use crate::watch::Watch;
 
 /// Products of numbers in this range, and their rounding errors, neither overflow nor vanish.
 const SAFE_TO_MULTIPLY: std::ops::Range<f64> = 1e-80..1e80;
+
+/// Refining more targets than this would take many times longer than the factorisation.
+const MAX_REFINED_TARGETS: usize = 8;
+
+/// Columns this many times longer than the shortest would make it look like rounding.
+const GIANT: f64 = 1e7;
 
 /// Gives `Xᵀ (y - X coef)` for the centred and weighted data, whose mean is a shift plus a rest.
 pub type Residual<'a> = &'a dyn Fn(&Mat<f64>, [&[f64]; 2]) -> Result<Mat<f64>>;
@@ -100,7 +105,7 @@ impl Factored {
     pub fn solve(
         &self,
         problem: &Problem,
-        watch: &Watch<'_>,
+        Team { threads, watch }: Team<'_>,
         residual: Option<Residual<'_>>,
     ) -> Result<Fitted> {
         let (all, rows) = (&self.triangle.0, self.weighted_rows);
@@ -116,21 +121,45 @@ impl Factored {
         }
         let (work, ours) =
             (16.0 * (all.nrows() as f64).powi(2) * all.ncols() as f64, problem.clone());
+        let is_scale_free =
+            problem.cutoff.is_none() && problem.alphas.iter().all(|&alpha| alpha == 0.0);
+        let shrunk = if is_scale_free { shrink_giants(&mut triangle) } else { Vec::new() };
         let triangle = Arc::new(triangle);
         let (theirs, alphas) = (triangle.clone(), problem.alphas.clone());
-        let solve = move || theirs.solve(&ours.alphas, &|singular| ours.rank(singular, rows));
+        let solve =
+            move || theirs.solve(&ours.alphas, &|singular| ours.rank(singular, rows), threads);
         let (mut coef, mut singular) = watch.apart(work, solve)??;
 
+        for &(j, factor) in &shrunk {
+            coef.row_mut(j).iter_mut().for_each(|coef| *coef *= factor);
+        }
         let (x, y) = triangle.0.split_at_col(coef.nrows());
         let is_worthwhile = problem.precision == Precision::Double
+            && shrunk.is_empty()
+            && y.ncols() <= MAX_REFINED_TARGETS
             && singular.as_ref().is_none_or(|values| problem.rank(values, rows) == values.len())
             && [x, y].iter().all(|part| SAFE_TO_MULTIPLY.contains(&part.norm_max()));
         if let Some(residual) = residual.filter(|_| is_worthwhile) {
             let left = problem.less_penalty(residual(&coef, [&self.shift, &rest])?, &coef);
-            let solve = move || triangle.solve_squared(left.as_ref(), 1.0, &alphas, None);
-            add(coef.as_mut(), watch.apart(work, solve)??.0.as_ref());
+            let solve = move || triangle.solve_squared(left.as_ref(), &alphas);
+            add(coef.as_mut(), watch.apart(work, solve)??.as_ref());
         }
         singular.iter_mut().for_each(|values| values.truncate(self.rows));
         problem.finish((coef, singular), [&self.shift, &rest], rows)
     }
+}
+
+/// Scales down the features that would hide others from the rank, and lists them with their factors.
+fn shrink_giants(Triangle(upper): &mut Triangle) -> Vec<(usize, f64)> {
+    let lengths: Vec<_> =
+        upper.col_iter().take(upper.nrows()).map(|column| column.norm_l2()).collect();
+    let most = GIANT
+        * lengths.iter().filter(|&&length| length > 0.0).fold(f64::INFINITY, |a, &b| a.min(b));
+    let giants: Vec<_> = (0..)
+        .zip(lengths)
+        .filter(|&(_, length)| length > most)
+        .map(|(j, length)| (j, most / length))
+        .collect();
+    giants.iter().for_each(|&(j, factor)| upper.col_mut(j).iter_mut().for_each(|x| *x *= factor));
+    giants
 }

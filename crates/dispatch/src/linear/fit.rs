@@ -89,11 +89,7 @@ impl Source<'_> {
         }
         let mut factored = Factored::new(features, self.y.cols())?;
         self.each_slab(|samples| factored.push(samples, problem.intercept, self.team))?;
-        factored.solve(
-            problem,
-            self.team.watch,
-            Some(&|coef, mean| self.residual(coef, mean, true)),
-        )
+        factored.solve(problem, self.team, Some(&|coef, mean| self.residual(coef, mean, true)))
     }
 
     fn by_gram(&self, problem: &Problem) -> Result<Option<Fitted>> {
@@ -124,7 +120,7 @@ impl Source<'_> {
         let squares = (1..width).map(|j| sums[(j, j)]).collect();
 
         let residual = |coef: &Mat<f64>| self.residual(coef, [&shift, &rest], false);
-        let solved = problem.by_gram((gram, squares), right, self.team.watch, residual)?;
+        let solved = problem.by_gram((gram, squares), right, self.team, Some(residual))?;
         let rows = weighted_rows(rows, self.weights);
         solved.map(|solved| problem.finish(solved, [&shift, &rest], rows)).transpose()
     }

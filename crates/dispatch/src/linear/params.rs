@@ -211,7 +211,12 @@ impl<F: Float, D: Dimension> LinearBatches<F, D> {
             self.factored.as_ref().filter(|factored| factored.rows > 0).ok_or(Error::NoRows)?;
         let (features, targets) = factored.shape();
         let problem = self.params.problem().checked((0, features), (0, targets))?;
-        self.params.finish(factored.solve(&problem, &Watch::default(), None)?)
+        let threads = Runtime::or_global(&self.params.runtime)?.threads;
+        self.params.finish(factored.solve(
+            &problem,
+            Team { threads, watch: &Watch::default() },
+            None,
+        )?)
     }
 
     fn check_shape(&self, (features, targets): (usize, usize)) -> Result<()> {

@@ -26,7 +26,7 @@ const TASK_ROWS: usize = 1024;
 const MAX_TRIANGLES: (usize, usize) = (32, 32 << 20);
 
 /// `0..len` in runs that are nearly equal, and at most `most` long.
-fn runs(len: usize, most: usize) -> Vec<Range<usize>> {
+pub fn runs(len: usize, most: usize) -> Vec<Range<usize>> {
     let count = len.div_ceil(most);
     let end = |index: usize| (len as u128 * index as u128 / count as u128) as usize;
     (0..count).map(|index| end(index)..end(index + 1)).collect()

@@ -7,7 +7,7 @@ use ferrolane_kernels::least_squares::{Mat, Solution, add};
 use ferrolane_kernels::{Found, Precision};
 
 use crate::error::{Error, Result};
-use crate::watch::Watch;
+use crate::team::Team;
 
 /// The Gram matrix serves while it magnifies its rounding by at most this, which leaves 7 digits:
 /// all of an `f32`, and enough for one step of refinement to give all that an `f64` can have.
@@ -86,16 +86,16 @@ impl Problem {
     }
 
     /// Solves through the Gram matrix, unless that would be inaccurate or it lacks full rank.
-    /// `residual` gives what some coefficients leave of `right`, from the data itself.
+    /// `residual` gives what some coefficients leave of `right`, from the data itself, for refinement.
     pub(super) fn by_gram(
         &self,
         (gram, squares): (Mat<f64>, Vec<f64>),
         right: Mat<f64>,
-        watch: &Watch<'_>,
-        residual: impl FnOnce(&Mat<f64>) -> Result<Mat<f64>>,
+        Team { threads, watch }: Team<'_>,
+        residual: Option<impl FnOnce(&Mat<f64>) -> Result<Mat<f64>>>,
     ) -> Result<Option<Solution>> {
         let work = (gram.nrows() as f64).powi(3);
-        let equations = Arc::new(Equations { gram, squares, alphas: self.alphas.clone() });
+        let equations = Arc::new(Equations { gram, squares, alphas: self.alphas.clone(), threads });
         let solve = |right: Mat<f64>| -> Result<_> {
             let (equations, work) = (equations.clone(), work * right.ncols() as f64 / 6.0);
             Ok(watch.apart(work, move || equations.solve(right.as_ref()))??)
@@ -105,6 +105,11 @@ impl Problem {
         else {
             return Ok(None);
         };
+        let needs_refining =
+            self.precision == Precision::Double && magnification > HARMLESS_MAGNIFICATION;
+        if needs_refining && residual.is_none() {
+            return Ok(None);
+        }
         let mut singular = None;
         if self.cutoff.is_some() {
             let equations = equations.clone();
@@ -115,7 +120,7 @@ impl Problem {
             }
             singular = Some(values);
         }
-        if self.precision == Precision::Double && magnification > HARMLESS_MAGNIFICATION {
+        if let Some(residual) = residual.filter(|_| needs_refining) {
             let left = self.less_penalty(residual(&coef)?, &coef);
             let Some((step, _)) = solve(left)? else { return Ok(None) };
             add(coef.as_mut(), step.as_ref());

@@ -196,7 +196,8 @@ impl Tiles {
     pub unsafe fn launch(&self, launch: &Launch<'_>, params: &Params) -> Result<(), DriverError> {
         let words = launch.x.dtype.size() / 4;
         let (shape, threads, rows) = match params.count as usize {
-            count if count <= GROUP => (usize::from(launch.x.cols > 16), 128, 128),
+            count if count <= GROUP && launch.x.cols <= 16 => (0, 256, 256),
+            count if count <= GROUP => (1, 128, 128),
             // Up to three passes of 32 vectors cost less than one of 128.
             ..=96 => (2, 256, 256 / words),
             _ => (3, 256, 128 / words),

@@ -12,12 +12,13 @@ template <int THREADS_, int ACROSS_, int TALL_, int DEPTH_, int PAD_, int BLOCKS
 struct Shape {
     static constexpr int THREADS = THREADS_, ACROSS = ACROSS_, TALL = TALL_, DEPTH = DEPTH_, BLOCKS = BLOCKS_;
     static constexpr int ROWS = THREADS / ACROSS * TALL;
+    static constexpr bool IS_THIN = PAD_ == 0;
     // Padding spreads a transposing store over the banks.
     static constexpr int PITCH = ROWS + PAD_;
 };
 
 // `Tiles` in `mod.rs` picks among these, and repeats their THREADS and ROWS.
-typedef Shape<128, 1, 1, 16, 2, SINGLE ? 8 : 4> thin;
+typedef Shape<256, 1, 1, 16, 0, SINGLE ? 4 : 2> thin;
 typedef Shape<128, 1, 1, SINGLE ? 32 : 16, 1, SINGLE ? 5 : 4> few;
 typedef Shape<256, 4, SINGLE ? 4 : 2, 16, 4, 2> some;
 typedef Shape<256, 16, SINGLE ? 8 : 4, SINGLE ? 8 : 16, 4, SINGLE ? 2 : 1> many;
@@ -80,7 +81,7 @@ struct InputShare {
 // The same for a tile of the model. Half groups are stored apart, so that the threads of a row
 // read adjacent banks.
 struct ModelShare {
-    static constexpr int SIZE = Tile::ACROSS * Tile::DEPTH * GROUP, COUNT = SIZE / Tile::THREADS, HALF = GROUP / 2;
+    static constexpr int SIZE = Tile::ACROSS * Tile::DEPTH * GROUP, COUNT = (SIZE + Tile::THREADS - 1) / Tile::THREADS, HALF = GROUP / 2;
     real values[COUNT];
 
     __device__ static int slot(int feature, int group, int member) {
@@ -106,10 +107,55 @@ struct ModelShare {
     }
 };
 
-// Calls `op.take` with each sum of this thread's rows, vectors in rising order. If the op SHIFTS
-// its input, the first ROWS threads each get back the squared norm of one shifted row.
+// For rows of at most DEPTH features, and one group. A row is only a few loads, so its thread
+// makes them itself, all at once, and nothing waits for a transposition.
 template <class Op>
-__device__ real sweep(const Params& p, Op& op) {
+__device__ real sweep_thin(const Params& p, Op& op) {
+    constexpr int WIDTH = 16 / sizeof(real), DEPTH = Tile::DEPTH;
+    struct alignas(16) Load {
+        real at[WIDTH];
+    };
+    __shared__ alignas(16) real model[(DEPTH + 1) * GROUP], shift[DEPTH];
+    const i64 row = block_row() + threadIdx.x;
+    const real* from = row_of(p, min(row, p.rows - 1));
+    const int cols = p.cols;
+    Load x[DEPTH / WIDTH] = {};
+    if (p.col_stride == 1 && cols % WIDTH == 0 && (i64(p.x) | p.row_stride * i64(sizeof(real))) % 16 == 0) {
+#pragma unroll
+        for (int i = 0; i < DEPTH / WIDTH; ++i) {
+            if (i * WIDTH < cols) x[i] = reinterpret_cast<const Load*>(from)[i];
+        }
+    } else {
+#pragma unroll
+        for (int j = 0; j < DEPTH; ++j) {
+            if (j < cols) x[j / WIDTH].at[j % WIDTH] = __ldg(from + j * p.col_stride);
+        }
+    }
+    // The biases follow the features.
+    const int mine = threadIdx.x;
+    if (mine < DEPTH * GROUP) model[mine] = mine < cols * GROUP ? __ldg(p.values + mine) : 0;
+    else if (mine < (DEPTH + 1) * GROUP) model[mine] = __ldg(p.bias + mine % GROUP);
+    else if (Op::SHIFTS && mine >= Tile::THREADS - DEPTH) shift[mine % DEPTH] = mine % DEPTH < cols ? __ldg(p.shift + mine % DEPTH) : 0;
+    __syncthreads();
+
+    real sums[GROUP], norm = 0;
+#pragma unroll
+    for (int c = 0; c < GROUP; ++c) sums[c] = model[DEPTH * GROUP + c];
+#pragma unroll
+    for (int j = 0; j < DEPTH; ++j) {
+        if (j % 4 == 0 && j >= cols) break;
+        const real given = x[j / WIDTH].at[j % WIDTH], value = Op::SHIFTS ? fma(given, real(p.scale), shift[j]) : given;
+        norm = fma(value, value, norm);
+#pragma unroll
+        for (int c = 0; c < GROUP; ++c) sums[c] = Op::step(sums[c], value, model[j * GROUP + c]);
+    }
+#pragma unroll
+    for (int c = 0; c < GROUP; ++c) op.take(p, 0, row, c, sums[c]);
+    return norm;
+}
+
+template <class Op>
+__device__ real sweep_tiles(const Params& p, Op& op) {
     __shared__ alignas(32) real input_tile[Tile::DEPTH * Tile::PITCH];
     __shared__ alignas(32) real model_tile[ModelShare::SIZE];
     InputShare input(p);
@@ -165,4 +211,12 @@ __device__ real sweep(const Params& p, Op& op) {
         }
     }
     return norm;
+}
+
+// Calls `op.take` with each sum of this thread's rows, vectors in rising order. If the op SHIFTS
+// its input, the first ROWS threads each get back the squared norm of one shifted row.
+template <class Op>
+__device__ real sweep(const Params& p, Op& op) {
+    if constexpr (Tile::IS_THIN) return sweep_thin(p, op);
+    else return sweep_tiles(p, op);
 }

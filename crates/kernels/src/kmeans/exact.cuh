@@ -12,7 +12,7 @@ constexpr int NO_CENTRE = 0x7fffffff;
 __device__ inline double squared_distance(const Params& p, const real* x, i64 stride, i64 centre) {
     const double* c = p.exact + centre * p.cols;
     double sum = 0;
-#pragma unroll 4
+#pragma unroll 8
     for (i64 j = threadIdx.x % OCTET; j < p.cols; j += OCTET) {
         const double difference = __dsub_rn(x[j * stride], c[j]);
         sum = __dadd_rn(sum, __dmul_rn(difference, difference));

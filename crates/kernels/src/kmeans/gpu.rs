@@ -17,7 +17,7 @@ static TRANSFORM: Tiles = Tiles([
     kernels!("transform_some"),
     kernels!("transform_many"),
 ]);
-static TENSOR: Pair = kernels!("tensor");
+static TENSOR: [Pair; 2] = [kernels!("tensor"), kernels!("tensor_wide")];
 static NEAREST: Pair = kernels!("nearest");
 static DISTANCE: Pair = kernels!("distance");
 
@@ -50,7 +50,7 @@ pub unsafe fn answer(
             x if on_tensor_cores => {
                 let grid = Grid::new(x.rows.div_ceil(tensor::ROWS), tensor::THREADS);
                 launch.queue(
-                    &TENSOR,
+                    &TENSOR[usize::from(x.cols > tensor::NARROW)],
                     Grid { shared_bytes: tensor::shared_bytes(x.cols) as u32, ..grid },
                     params,
                 )?;

@@ -59,9 +59,9 @@ impl Sums {
         (self.clusters * (self.x.cols + 1) + 1) as usize
     }
 
-    /// The `f64`s of working memory that it needs. The results are left at their start.
+    /// The `f64`s of working memory that it needs.
     pub fn scratch(&self) -> usize {
-        (self.parts as usize + 1) * self.results()
+        self.parts as usize * self.results()
     }
 
     /// Queues the sums.
@@ -73,16 +73,17 @@ impl Sums {
         &self,
         precision: Precision,
         scratch: DevicePtr,
+        results: DevicePtr,
         stream: &Stream,
     ) -> Result<(), DriverError> {
-        let params = Self { out: scratch + (self.results() * size_of::<f64>()) as u64, ..*self };
+        let params = Self { out: scratch, ..*self };
         let chunks = (self.x.cols as usize).div_ceil(self.team as usize * FEATURES_PER_THREAD);
         let warps = (self.parts * self.clusters) as usize * chunks;
         let grid = Grid::new(warps.div_ceil(THREADS as usize / WARP), THREADS);
         // SAFETY: the caller's promise; the grid has a warp for each part, cluster and chunk.
         unsafe {
             stream.device().launch(SUMS[precision as usize], grid, &params, stream)?;
-            total(params.out, self.parts as usize, self.results(), scratch, stream)
+            total(scratch, self.parts as usize, self.results(), results, stream)
         }
     }
 }

@@ -18,6 +18,7 @@ use bytemuck::cast_slice;
 use ferrolane_driver::process::ForkLocal;
 use ferrolane_driver::{DeviceInfo, DriverError};
 
+pub use self::exact::squared_distance;
 pub(crate) use self::screen::Bound;
 use self::screen::Screen;
 pub(crate) use self::tensor::HalfBound;

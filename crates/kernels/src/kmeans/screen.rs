@@ -8,6 +8,7 @@ use std::hash::{Hash, Hasher};
 use ferrolane_driver::process::ForkLocal;
 use rustc_hash::FxHashSet;
 
+use super::exact;
 use super::tensor::Halves;
 use crate::op::{NoMemory, TableKey};
 use crate::panel::Packed;
@@ -72,9 +73,13 @@ impl<T: Real> Screen<T> {
         let mut packed = Packed::new(centres.len() / features, features, f64::INFINITY)?;
         let middle = middle(centres, features);
         let rows = || centres.chunks_exact(features);
-        let spread = rows()
-            .flat_map(|row| row.iter().zip(&middle))
-            .fold(0.0, |most, (c, m)| (c - m).abs().max(most));
+        let mut spreads = vec![0.0; features];
+        for row in rows() {
+            for ((most, c), m) in spreads.iter_mut().zip(row).zip(&middle) {
+                *most = if (c - m).abs() > *most { (c - m).abs() } else { *most };
+            }
+        }
+        let spread = spreads.into_iter().fold(0.0, f64::max);
         // A power of two, so that scaling is exact, and one that `T` holds with room to spare.
         let limit = (T::HUGE.log2() - 4.0).floor();
         let scale = 2_f64.powi(if spread > 0.0 {
@@ -86,13 +91,14 @@ impl<T: Real> Screen<T> {
 
         let (mut nearest, mut farthest, mut finite) = (f64::INFINITY, 0.0_f64, true);
         let (mut seen, mut shifted) = (FxHashSet::default(), vec![0.0; features]);
+        let origin = vec![0.0; features];
         for (index, centre) in rows().enumerate().filter(|&(_, centre)| seen.insert(Bits(centre))) {
             shifted
                 .iter_mut()
                 .zip(centre)
                 .zip(&shift)
                 .for_each(|((to, c), &s)| *to = c * scale + s.into());
-            let squared_norm: f64 = shifted.iter().map(|c| c * c).sum();
+            let squared_norm = exact::squared_distance(&shifted, &origin);
             packed.set(index, shifted.iter().map(|c| -2.0 * c), squared_norm);
             (nearest, farthest) =
                 (nearest.min(squared_norm.sqrt()), farthest.max(squared_norm.sqrt()));

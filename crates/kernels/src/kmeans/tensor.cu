@@ -12,6 +12,10 @@ constexpr int WARPS = THREADS / WARP, DOWN = ROWS / 16, ACROSS = SWEEP / 8;
 // parts, and each keeps its RANKS best scores, with the centre's number in their lowest bits.
 constexpr int QUAD = 4, STREAMS = WARPS * QUAD, RANKS = 3, PER_SWEEP = SWEEP / QUAD;
 
+// The steps for which centres are fetched ahead. Wide rows leave room for fewer warps to hide that
+// behind, and so for more registers.
+constexpr int AHEAD = VARIANT, BLOCKS = AHEAD > 2 ? 2 : 3;
+
 constexpr int HEADER_BYTES = 1024;
 
 struct Shared {
@@ -26,7 +30,7 @@ extern __shared__ uint4 memory[];
 // The rows as `[step][DOWN][lane]` operands; after the sweep, `[row][STREAMS * RANKS + 1]` keys.
 __device__ inline uint4* tile() { return memory + HEADER_BYTES / sizeof(uint4); }
 
-__device__ inline int steps(const Params& p) { return (p.cols + 2 * STEP - 1) / (2 * STEP) * 2; }
+__device__ inline int steps(const Params& p) { return (p.cols + AHEAD * STEP - 1) / (AHEAD * STEP) * AHEAD; }
 __device__ inline int sweeps(const Params& p) { return (p.count + WARPS * SWEEP - 1) / (WARPS * SWEEP); }
 
 // Rounds two values to half precision, and adds up their squares and those of their rounding errors.
@@ -120,10 +124,10 @@ __device__ void screen(const Params& p, float (&keys)[2 * DOWN][RANKS]) {
     centres += i64(warp) * sweep_count * step_count * 2 * WARP + lane;
     const unsigned score_bits = ~unsigned(p.index_mask);
 
-    // The centres of the next two steps. The table is padded for those after the last.
-    uint4 ahead[2][2];
+    // The centres of the next steps. The table is padded for those after the last.
+    uint4 ahead[AHEAD][2];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) ahead[i / 2][i % 2] = __ldg(centres + i * WARP);
+    for (int i = 0; i < 2 * AHEAD; ++i) ahead[i / 2][i % 2] = __ldg(centres + i * WARP);
     for (int sweep = 0; sweep < sweep_count; ++sweep) {
         float sums[DOWN][ACROSS][4];
 #pragma unroll
@@ -133,10 +137,10 @@ __device__ void screen(const Params& p, float (&keys)[2 * DOWN][RANKS]) {
             for (int m = 0; m < DOWN; ++m) sums[m][n][0] = sums[m][n][2] = start.x, sums[m][n][1] = sums[m][n][3] = start.y;
         }
 #pragma unroll 1
-        for (int step = 0; step < step_count; step += 2) {
-            centres += 4 * WARP;
+        for (int step = 0; step < step_count; step += AHEAD) {
+            centres += 2 * AHEAD * WARP;
 #pragma unroll
-            for (int s = 0; s < 2; ++s) {
+            for (int s = 0; s < AHEAD; ++s) {
                 const uint4 left = ahead[s][0], right = ahead[s][1];
                 ahead[s][0] = __ldg(centres + 2 * s * WARP), ahead[s][1] = __ldg(centres + (2 * s + 1) * WARP);
 #pragma unroll
@@ -193,7 +197,7 @@ __device__ __noinline__ int confirm(const Params& p, i64 row, const float* keys,
     return nearest.label();
 }
 
-ENTRY(THREADS, 3) {
+ENTRY(THREADS, BLOCKS) {
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     if (threadIdx.x == 0) shared.cost = 0;

@@ -24,7 +24,10 @@ const CENTRES: std::ops::RangeInclusive<usize> = 33..=1 << 16;
 
 /// With fewer features, centres lie too close together for half precision to tell them apart. More
 /// fit in no card's shared memory.
-const FEATURES: std::ops::RangeInclusive<usize> = 12..=1792;
+const FEATURES: std::ops::RangeInclusive<usize> = 12..=1728;
+
+/// Up to this many features, three blocks share a multiprocessor.
+pub const NARROW: usize = 576;
 
 /// The score of padding, and of a repeated centre. An infinity could not carry a number.
 const NEVER: f32 = 1e30;
@@ -60,7 +63,16 @@ pub fn suits(count: usize, features: usize, card: Option<&DeviceInfo>) -> bool {
 }
 
 pub fn shared_bytes(features: usize) -> usize {
-    HEADER_BYTES + KEY_BYTES.max(ROWS * features.next_multiple_of(2 * STEP) * size_of::<f16>())
+    HEADER_BYTES + KEY_BYTES.max(ROWS * steps(features) * STEP * size_of::<f16>())
+}
+
+/// The steps that the kernel fetches ahead, which `scripts/build_ptx.py` sets.
+fn ahead(features: usize) -> usize {
+    if features > NARROW { 6 } else { 2 }
+}
+
+fn steps(features: usize) -> usize {
+    features.div_ceil(STEP).next_multiple_of(ahead(features))
 }
 
 impl Halves {
@@ -70,10 +82,10 @@ impl Halves {
         if !suits(count, features, None) || bound.trusted < 0.0 || farthest > MAX_NORM {
             return Self::default();
         }
-        let (sweeps, steps) = (count.div_ceil(WARPS * SWEEP), features.div_ceil(2 * STEP) * 2);
+        let (sweeps, steps) = (count.div_ceil(WARPS * SWEEP), steps(features));
         let mut bias = vec![NEVER; sweeps * WARPS * SWEEP];
-        // Two more steps, which the last warp fetches and never uses.
-        let mut operands = vec![0_u16; (WARPS * sweeps * steps + 2) * SWEEP * STEP];
+        // With more steps at the end, which the last warp fetches and never uses.
+        let mut operands = vec![0_u16; (WARPS * sweeps * steps + ahead(features)) * SWEEP * STEP];
         let (mut exact, mut back) = (vec![0.0; steps * STEP], vec![0.0; steps * STEP]);
         let (mut rounded, mut error) = (vec![f16::ZERO; steps * STEP], 0.0_f64);
         for (centre, bias) in bias[..count].iter_mut().enumerate() {
@@ -86,7 +98,12 @@ impl Halves {
                 .for_each(|(to, &value)| *to = value.into() as f32);
             rounded.convert_from_f32_slice(&exact);
             rounded.convert_to_f32_slice(&mut back);
-            error = error.max(exact.iter().zip(&back).map(|(a, b)| f64::from(a - b).powi(2)).sum());
+            // In eight sums, so that they are added as a vector. The slack covers their rounding.
+            let mut squares = [0.0_f32; 8];
+            for (exact, back) in exact.as_chunks::<8>().0.iter().zip(back.as_chunks::<8>().0) {
+                (0..8).for_each(|i| squares[i] += (exact[i] - back[i]).powi(2));
+            }
+            error = error.max(squares.iter().sum::<f32>().into());
             *bias = (packed.bias[centre].into() as f32).min(NEVER);
 
             // A step is `[pair of mmas][centre of 8][thread of 4][mma][4 features]`.
@@ -106,7 +123,7 @@ impl Halves {
         let relative =
             (features + STEP) as f64 * 2_f64.powi(-22) + (index_mask + 1) as f64 * 2_f64.powi(-23);
         // The operands are `-2c`, so `error` is twice a centre's own.
-        let (error, both) = (error.sqrt(), 2.0 * SLACK);
+        let (error, both) = (error.sqrt() + 1e-15, 2.0 * SLACK);
         let bound = HalfBound {
             per_row_error: both * (2.0 * farthest + error),
             per_row_norm: both * (error + 2.0 * relative * farthest),

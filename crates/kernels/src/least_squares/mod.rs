@@ -1,12 +1,13 @@
 //! Linear least squares in `f64`: statistics of the rows, and the factorisations that solve them.
 //!
 //! A fit reads its samples as one [`Tall`] matrix. Its Gram matrix is quick to make but squares the
-//! condition number ([`normal`]); its [`Triangle`] takes longer and loses nothing. Everything here
-//! runs on the calling thread, so no bit depends on the thread count.
+//! condition number ([`normal`]); its [`Triangle`] takes longer and loses nothing. No bit of any
+//! result depends on the thread count.
 
 #[allow(unsafe_code)]
 pub mod gpu;
 pub mod normal;
+mod reflections;
 mod tall;
 mod triangle;
 mod twofold;
@@ -17,10 +18,17 @@ use faer::linalg::svd::{ComputeSvdVectors, svd, svd_scratch};
 use faer::{Accum, Par};
 pub use faer::{Mat, MatMut, MatRef};
 
+pub use self::reflections::Reflections;
 pub use self::tall::{Samples, Tall};
 pub use self::triangle::{Solution, Triangle};
 pub use self::twofold::Twofold;
 use crate::NoMemory;
+
+/// A large factorisation is always cut into this many shares, however many threads take them.
+const SHARES: usize = 8;
+
+/// The size from which a decomposition repays starting threads.
+const WORTH_THREADS: usize = 512;
 
 /// Why a factorisation has no result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,8 +82,18 @@ fn product(left: MatRef<'_, f64>, right: MatRef<'_, f64>) -> Mat<f64> {
     total
 }
 
+/// Runs a factorisation, on threads of its own if it `is_large`. faer would otherwise use rayon's
+/// global pool, which hangs in a forked child.
+fn shared_out<T: Send>(is_large: bool, threads: usize, work: impl FnOnce(Par) -> T + Send) -> T {
+    let threads = threads.min(SHARES);
+    match is_large.then(|| rayon::ThreadPoolBuilder::new().num_threads(threads).build()) {
+        Some(Ok(pool)) => pool.install(|| spindle::with_lock(threads, || work(Par::rayon(SHARES)))),
+        _ => work(Par::Seq),
+    }
+}
+
 /// Each distinct penalty, with the targets that have it.
-fn by_penalty(alphas: &[f64]) -> Vec<(f64, Vec<usize>)> {
+pub fn by_penalty(alphas: &[f64]) -> Vec<(f64, Vec<usize>)> {
     let mut targets: Vec<_> = (0..alphas.len()).collect();
     targets.sort_by(|&a, &b| alphas[a].total_cmp(&alphas[b]));
     let groups = targets.chunk_by(|&a, &b| alphas[a] == alphas[b]);
@@ -95,6 +113,7 @@ fn change_columns(matrix: &mut Mat<f64>, columns: &[usize], change: impl FnOnce(
 fn decompose(
     matrix: MatRef<'_, f64>,
     mut vectors: Option<&mut [Mat<f64>; 2]>,
+    threads: usize,
 ) -> Result<Vec<f64>, Failure> {
     let (size, largest) = (matrix.nrows(), matrix.norm_max());
     if !matrix.is_all_finite() {
@@ -105,12 +124,14 @@ fn decompose(
     let mut scaled = copy_of(matrix)?;
     scaled *= faer::Scale(scale.recip());
     let wanted = if vectors.is_some() { ComputeSvdVectors::Thin } else { ComputeSvdVectors::No };
-    let scratch = svd_scratch::<f64>(size, size, wanted, wanted, Par::Seq, Default::default());
-    let mut scratch =
-        MemBuffer::try_new(scratch).map_err(|_| NoMemory { rows: size, columns: size })?;
-    let (mut values, stack) = (Diag::zeros(size), MemStack::new(&mut scratch));
-    let (left, right) = vectors.as_mut().map(|[u, v]| (u.as_mut(), v.as_mut())).unzip();
-    svd(scaled.as_ref(), values.as_mut(), left, right, Par::Seq, stack, Default::default())
-        .map_err(|_| Failure::Numeric)?;
-    Ok(values.column_vector().iter().map(|value| value * scale).collect())
+    shared_out(size >= WORTH_THREADS, threads, |par| {
+        let scratch = svd_scratch::<f64>(size, size, wanted, wanted, par, Default::default());
+        let mut scratch =
+            MemBuffer::try_new(scratch).map_err(|_| NoMemory { rows: size, columns: size })?;
+        let (mut values, stack) = (Diag::zeros(size), MemStack::new(&mut scratch));
+        let (left, right) = vectors.as_mut().map(|[u, v]| (u.as_mut(), v.as_mut())).unzip();
+        svd(scaled.as_ref(), values.as_mut(), left, right, par, stack, Default::default())
+            .map_err(|_| Failure::Numeric)?;
+        Ok(values.column_vector().iter().map(|value| value * scale).collect())
+    })
 }

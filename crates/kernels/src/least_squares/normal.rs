@@ -9,7 +9,9 @@ use faer::linalg::triangular_solve::{
 };
 use faer::{Mat, MatMut, MatRef, Par};
 
-use super::{Failure, by_penalty, change_columns, copy_of, decompose, zeros};
+use super::{
+    Failure, WORTH_THREADS, by_penalty, change_columns, copy_of, decompose, shared_out, zeros,
+};
 use crate::NoMemory;
 
 /// Sums of squares outside this range may have lost digits to underflow, or overflow later.
@@ -30,6 +32,8 @@ pub struct Equations {
     pub squares: Vec<f64>,
     /// The penalties.
     pub alphas: Vec<f64>,
+    /// The most threads to use.
+    pub threads: usize,
 }
 
 impl Equations {
@@ -51,16 +55,22 @@ impl Equations {
         let (least, most) =
             self.squares.iter().fold((f64::MAX, 0.0), |(low, high), s| (s.min(low), s.max(high)));
         if most / least * magnification > EIGENVALUE_SPREAD {
-            return decompose(self.factor(0.0)?.ok_or(Failure::Numeric)?.as_ref(), None);
+            return decompose(
+                self.factor(0.0)?.ok_or(Failure::Numeric)?.as_ref(),
+                None,
+                self.threads,
+            );
         }
-        let (no_vectors, tuning) = (ComputeEigenvectors::No, Default::default());
-        let scratch = self_adjoint_evd_scratch::<f64>(size, no_vectors, Par::Seq, tuning);
-        let mut scratch =
-            MemBuffer::try_new(scratch).map_err(|_| NoMemory { rows: size, columns: size })?;
-        let (mut values, stack) = (Diag::zeros(size), MemStack::new(&mut scratch));
-        self_adjoint_evd(self.gram.as_ref(), values.as_mut(), None, Par::Seq, stack, tuning)
-            .map_err(|_| Failure::Numeric)?;
-        Ok(values.column_vector().iter().rev().map(|value| value.max(0.0).sqrt()).collect())
+        shared_out(size >= WORTH_THREADS, self.threads, |par| {
+            let (no_vectors, tuning) = (ComputeEigenvectors::No, Default::default());
+            let scratch = self_adjoint_evd_scratch::<f64>(size, no_vectors, par, tuning);
+            let mut scratch =
+                MemBuffer::try_new(scratch).map_err(|_| NoMemory { rows: size, columns: size })?;
+            let (mut values, stack) = (Diag::zeros(size), MemStack::new(&mut scratch));
+            self_adjoint_evd(self.gram.as_ref(), values.as_mut(), None, par, stack, tuning)
+                .map_err(|_| Failure::Numeric)?;
+            Ok(values.column_vector().iter().rev().map(|value| value.max(0.0).sqrt()).collect())
+        })
     }
 
     fn factor(&self, alpha: f64) -> Result<Option<Mat<f64>>, NoMemory> {
@@ -71,11 +81,18 @@ impl Equations {
         let mut lower = zeros(size, size)?;
         lower.copy_from_triangular_lower(&self.gram);
         (0..size).for_each(|j| lower[(j, j)] += alpha);
-        let tuning = Default::default();
-        let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<f64>(size, Par::Seq, tuning));
-        let stack = MemStack::new(&mut scratch);
-        let outcome =
-            cholesky_in_place(lower.as_mut(), Default::default(), Par::Seq, stack, tuning);
+        // This is several times less work than a decomposition of its size.
+        let outcome = shared_out(size >= 2 * WORTH_THREADS, self.threads, |par| {
+            let tuning = Default::default();
+            let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<f64>(size, par, tuning));
+            cholesky_in_place(
+                lower.as_mut(),
+                Default::default(),
+                par,
+                MemStack::new(&mut scratch),
+                tuning,
+            )
+        });
         // faer leaves scratch values above the diagonal.
         (1..size).for_each(|j| lower.get_mut(..j, j).fill(0.0));
         Ok(outcome.is_ok().then_some(lower))

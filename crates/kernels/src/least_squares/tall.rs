@@ -5,8 +5,8 @@ use std::ops::Range;
 use faer::linalg::matmul::triangular::{BlockStructure, matmul};
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 
-use super::{add_product, product};
-use crate::{HostMatrix, Order};
+use super::{add_product, product, zeros};
+use crate::{HostMatrix, NoMemory, Order};
 
 /// A tile has about this many elements, so that it stays in the second-level cache.
 const TILE_ELEMENTS: usize = 32 << 10;
@@ -62,6 +62,15 @@ impl Tall<'_> {
             }
         }
         sums
+    }
+
+    /// A copy of `rows`.
+    pub fn rows(&self, rows: Range<usize>) -> Result<Mat<f64>, NoMemory> {
+        let mut copy = zeros(rows.len(), self.shape().1)?;
+        self.each_tile(rows.clone(), |first, tile| {
+            copy.subrows_mut(first - rows.start, tile.nrows()).copy_from(tile)
+        });
+        Ok(copy)
     }
 
     /// `rows` times `right`.

@@ -32,7 +32,7 @@ pub fn register(simulator: &Simulator) {
         ("product", &tiles, Kind::Product),
         ("assign", &tiles, Kind::Assign),
         ("transform", &tiles, Kind::Transform),
-        ("tensor", &[""], Kind::Assign),
+        ("tensor", &["", "_wide"], Kind::Assign),
         ("nearest", &[""], Kind::Assign),
         ("distance", &[""], Kind::Distance),
         ("convert", &[""], Kind::Convert),

@@ -1,17 +1,9 @@
-//! Choosing between the CPU and the GPU.
-//!
-//! Each route's time is estimated as the longer of moving the bytes and doing the arithmetic, from
-//! first guesses that this machine's own calls then correct. A cold GPU is warmed once the time
-//! that it would have saved so far exceeds the cost of warming it.
+//! First guesses of a route's time: the longer of moving the bytes and doing the arithmetic.
 
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
-
-use ferrolane_alloc::lock;
 use ferrolane_kernels::kmeans::suits_tensor_cores;
 use ferrolane_kernels::{HostMatrix, Precision, RowOp, Simd};
 
-use crate::call::Reason;
+use crate::cpu::WORK_PER_THREAD;
 use crate::gpu::Engine;
 
 // First guesses, in bytes or multiply-adds a second.
@@ -31,23 +23,18 @@ const TENSOR_CORE_TIME: f64 = 0.15;
 /// A card that has not been started is taken to be a modest one.
 const UNKNOWN_CARD_RATE: f64 = 4e12;
 
+const FEWEST_ROWS: f64 = 8.0;
+
 // Fixed costs, in seconds.
-const GPU_CALL: f64 = 30e-6;
+const GPU_CALL: f64 = 20e-6;
+const WAKING_THREADS: f64 = 25e-6;
 const UNPOOLED_CALL: f64 = 200e-6;
 /// A pass of a fit waits for the card as long as this many calls do.
-const CALLS_PER_PASS: f64 = 6.0;
+const CALLS_PER_PASS: f64 = 4.0;
 const CUDA_START: f64 = 0.6;
 /// Pinning the staging buffers costs this much for each byte.
 const PINNING: f64 = 1.2e-9;
 const FIRST_PIN: f64 = 1.5e-3;
-
-/// Shorter calls say more about the caches and the scheduler than about the rates.
-const MEASURABLE: f64 = 500e-6;
-/// The weight of a new measurement. More follows a changing machine faster, and noise too.
-const LEARNING: f64 = 0.3;
-/// The weight with which a route that looked slow is forgiven each time it is passed over, so that
-/// one bad moment does not rule it out for good.
-const FORGIVING: f64 = 0.02;
 
 /// The size of one call.
 #[derive(Clone, Copy, Debug)]
@@ -65,11 +52,17 @@ pub struct Work {
 pub struct Estimate {
     pub seconds: f64,
     /// Which correction applies: by route, and by what bounds the time.
-    regime: (usize, usize),
+    pub(super) regime: (usize, usize),
 }
 
 impl Estimate {
-    fn new(on_gpu: bool, fixed: f64, moving: f64, computing: f64, precision: Precision) -> Self {
+    pub(super) fn new(
+        on_gpu: bool,
+        fixed: f64,
+        moving: f64,
+        computing: f64,
+        precision: Precision,
+    ) -> Self {
         let bound = if moving >= computing { 0 } else { 1 + precision as usize };
         Self { seconds: fixed + moving.max(computing), regime: (on_gpu.into(), bound) }
     }
@@ -81,17 +74,23 @@ impl Work {
         let row_bytes = op.features() * precision.size() + op.output_bytes();
         Self {
             bytes: rows * row_bytes as f64,
-            multiply_adds: rows * op.multiply_adds() as f64,
+            // A few rows leave most of a vector idle.
+            multiply_adds: rows.max(FEWEST_ROWS) * op.multiply_adds() as f64,
             suits_tensor_cores: op.uses_tensor_cores(None),
             precision,
         }
     }
 
     pub fn on_cpu(&self, threads: usize, simd: Simd) -> Estimate {
-        let (threads, lanes) = (threads as f64, (simd.width() / self.precision.size()) as f64);
-        let moving = self.bytes / (threads * CORE_READ_RATE).min(HOST_READ_RATE);
-        let computing = self.multiply_adds / (threads * lanes * CORE_VECTOR_RATE);
-        Estimate::new(false, 0.0, moving, computing, self.precision)
+        let lanes = (simd.width() / self.precision.size()) as f64;
+        let (moving, computing) =
+            (self.bytes / CORE_READ_RATE, self.multiply_adds / (lanes * CORE_VECTOR_RATE));
+        let workers = (moving.max(computing) / WORK_PER_THREAD).floor().clamp(1.0, threads as f64);
+        let (fixed, moving) = (
+            if workers > 1.0 { WAKING_THREADS } else { 0.0 },
+            (moving / workers).max(self.bytes / HOST_READ_RATE),
+        );
+        Estimate::new(false, fixed, moving, computing / workers, self.precision)
     }
 
     pub fn on_gpu(&self, threads: usize, engine: Option<&Engine>) -> Estimate {
@@ -153,8 +152,8 @@ impl Fit {
     pub fn gram(x: &HostMatrix<'_>, targets: usize) -> Self {
         let (rows, columns) = (x.rows() as f64, (x.cols() + targets) as f64);
         let bytes = rows * columns * x.precision().size() as f64;
-        // Converting and packing an element costs about as much as 24 multiply-adds.
-        let multiply_adds = rows * columns * (x.cols() as f64 / 2.0 + 24.0);
+        // Converting and packing an element costs about as much as 48 multiply-adds.
+        let multiply_adds = rows * columns * (x.cols() as f64 / 2.0 + 48.0);
         Self {
             uploaded: bytes,
             work: Work {
@@ -181,7 +180,7 @@ impl Fit {
 
 /// Whether the CPU is done before the GPU could begin.
 pub fn is_small(cpu: Estimate) -> bool {
-    cpu.seconds < GPU_CALL
+    cpu.seconds < GPU_CALL / 2.0
 }
 
 /// What it costs to make the GPU ready for a call that stages `bytes` at a time.
@@ -191,104 +190,4 @@ pub fn warming_cost(engine: Option<&Engine>, staged_bytes: usize) -> f64 {
         if engine.is_none_or(Engine::stages) { staged_bytes.saturating_sub(pinned) } else { 0 };
     let pinning = if to_pin > 0 { FIRST_PIN + to_pin as f64 * PINNING } else { 0.0 };
     pinning + if engine.is_none() { CUDA_START } else { 0.0 }
-}
-
-#[derive(Debug, Default)]
-pub struct Planner(Mutex<State>);
-
-#[derive(Debug, Default)]
-struct State {
-    /// The logarithm of measured over estimated time.
-    corrections: [[f64; 3]; 2],
-    /// Seconds that a warm GPU would have saved, and when that last grew.
-    forgone: f64,
-    last_forgone: Option<Instant>,
-}
-
-impl State {
-    fn correction(&mut self, estimate: Estimate) -> &mut f64 {
-        &mut self.corrections[estimate.regime.0][estimate.regime.1]
-    }
-}
-
-impl Planner {
-    /// `Ok` for the GPU, or why not. Savings older than `stays_warm` do not count towards `warming`.
-    pub fn choose(
-        &self,
-        cpu: Estimate,
-        gpu: Estimate,
-        warming: f64,
-        stays_warm: Option<Duration>,
-    ) -> Result<(), Reason> {
-        let mut state = lock(&self.0);
-        let saving =
-            cpu.seconds * state.correction(cpu).exp() - gpu.seconds * state.correction(gpu).exp();
-        let passed_over = state.correction(if saving > 0.0 { cpu } else { gpu });
-        *passed_over -= FORGIVING * passed_over.max(0.0);
-        if saving <= 0.0 {
-            return Err(Reason::Faster);
-        }
-        let last = state.last_forgone.replace(Instant::now());
-        let lapsed =
-            last.zip(stays_warm).is_some_and(|(last, stays_warm)| last.elapsed() > stays_warm);
-        state.forgone = saving + if lapsed { 0.0 } else { state.forgone };
-        if state.forgone < warming {
-            return Err(Reason::NotWorthStarting);
-        }
-        state.forgone = 0.0;
-        Ok(())
-    }
-
-    /// Corrects later estimates by a warm call's time.
-    pub fn learn(&self, estimate: Estimate, took: Duration) {
-        if estimate.seconds >= MEASURABLE {
-            let mut state = lock(&self.0);
-            let correction = state.correction(estimate);
-            let surprise = (took.as_secs_f64() / estimate.seconds).ln() - *correction;
-            *correction += LEARNING * surprise.clamp(-1.0, 1.0);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn estimate(on_gpu: bool, seconds: f64) -> Estimate {
-        Estimate::new(on_gpu, 0.0, seconds, 0.0, Precision::Single)
-    }
-
-    #[test]
-    fn a_cold_gpu_is_started_once_that_would_have_paid() {
-        let planner = Planner::default();
-        let choose = || planner.choose(estimate(false, 0.3), estimate(true, 0.05), 0.6, None);
-        assert_eq!(
-            [choose(), choose(), choose()],
-            [Err(Reason::NotWorthStarting), Err(Reason::NotWorthStarting), Ok(())]
-        );
-    }
-
-    #[test]
-    fn calls_further_apart_than_the_idle_time_never_repay_pinning() {
-        let planner = Planner::default();
-        for _ in 0..5 {
-            std::thread::sleep(Duration::from_millis(2));
-            let choice = planner.choose(
-                estimate(false, 0.3),
-                estimate(true, 0.05),
-                0.6,
-                Some(Duration::from_millis(1)),
-            );
-            assert_eq!(choice, Err(Reason::NotWorthStarting));
-        }
-    }
-
-    #[test]
-    fn measurements_overrule_the_first_guess_but_not_for_ever() {
-        let (planner, cpu, gpu) = (Planner::default(), estimate(false, 0.02), estimate(true, 0.01));
-        assert_eq!(planner.choose(cpu, gpu, 0.0, None), Ok(()));
-        (0..5).for_each(|_| planner.learn(gpu, Duration::from_millis(50)));
-        assert_eq!(planner.choose(cpu, gpu, 0.0, None), Err(Reason::Faster));
-        assert!((0..100).any(|_| planner.choose(cpu, gpu, 0.0, None).is_ok()));
-    }
 }
