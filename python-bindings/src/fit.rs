@@ -1,6 +1,6 @@
 //! Fits, of arrays on the host or on a GPU.
 
-use ferrolane::internal::{self, Input, Plan, Problem, Start};
+use ferrolane::internal::{self, Fitted, Input, Plan, Problem, Start};
 use ferrolane_kernels::{Block, Precision};
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
@@ -11,7 +11,7 @@ use crate::host::{self, Array};
 use crate::settings::{self, Settings};
 use crate::signals::{narrated, watched};
 
-type Floats<'py> = Bound<'py, PyArray1<f64>>;
+pub type Floats<'py> = Bound<'py, PyArray1<f64>>;
 
 #[derive(FromPyObject)]
 pub enum Given<'py> {
@@ -85,7 +85,7 @@ pub fn fit_kmeans<'py>(
 }
 
 /// The flat coefficients, the intercepts, and the rank and singular values if they were computed.
-type Regressed<'py> = (Floats<'py>, Floats<'py>, Option<(usize, Floats<'py>)>);
+pub type Regressed<'py> = (Floats<'py>, Floats<'py>, Option<(usize, Floats<'py>)>);
 
 /// `settings` is `fit_intercept`, the penalties, and the singular values' cut-off.
 #[pyfunction]
@@ -103,8 +103,11 @@ pub fn fit_linear<'py>(
         checked(&weights, &x)?,
         Problem { intercept, alphas, cutoff, precision: precision(double) },
     );
-    let fitted =
-        watched(py, |watch| internal::fit_linear(&runtime, x, y, weights, &problem, watch))?;
+    watched(py, |watch| internal::fit_linear(&runtime, x, y, weights, &problem, watch))
+        .map(|fitted| regressed(py, fitted))
+}
+
+pub fn regressed(py: Python<'_>, fitted: Fitted) -> Regressed<'_> {
     let spectrum = fitted.spectrum.map(|(rank, values)| (rank, PyArray1::from_vec(py, values)));
-    Ok((PyArray1::from_vec(py, fitted.coef), PyArray1::from_vec(py, fitted.intercept), spectrum))
+    (PyArray1::from_vec(py, fitted.coef), PyArray1::from_vec(py, fitted.intercept), spectrum)
 }

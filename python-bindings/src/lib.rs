@@ -3,6 +3,8 @@
 // Memory that Python and other libraries own is viewed here.
 #![allow(unsafe_code)]
 
+#[deny(unsafe_code)]
+mod blocks;
 mod device;
 mod dlpack;
 #[deny(unsafe_code)]
@@ -24,6 +26,8 @@ use pyo3::prelude::*;
 
 #[pymodule(gil_used = true)]
 mod _ferrolane {
+    #[pymodule_export]
+    use crate::blocks::{linear_statistics, merge_statistics, solve_statistics, sum_by_label};
     #[pymodule_export]
     use crate::device::{DeviceArray, card_of};
     #[pymodule_export]

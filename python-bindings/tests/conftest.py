@@ -26,7 +26,8 @@ def python(tmp_path):
 
     def run(*arguments, stdin="", **variables):
         env = {name: value for name, value in os.environ.items() if "FERROLANE" not in name}
-        env.pop("OMP_NUM_THREADS", None)
+        for name in ("OMP_NUM_THREADS", "PYTEST_ADDOPTS"):
+            env.pop(name, None)
         return subprocess.run(
             [sys.executable, *arguments],
             input=stdin,

@@ -76,6 +76,8 @@ def test_the_attributes_are_scikit_learns(name, dtype, targets, intercept, rng):
     assert vars(ours).keys() == vars(theirs).keys()
     for key, expected in vars(theirs).items():
         found = getattr(ours, key)
+        # The rank's type depends on SciPy's version.
+        expected = int(expected) if key == "rank_" else expected
         assert (type(found), np.shape(found)) == (type(expected), np.shape(expected)), key
         assert np.asarray(found).dtype == np.asarray(expected).dtype, key
         if np.asarray(expected).dtype.kind == "f":

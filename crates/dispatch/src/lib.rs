@@ -53,13 +53,14 @@ pub mod internal {
     pub use crate::config::{log_level, parse_threads};
     pub use crate::execute::{Input, on_device, on_host};
     pub use crate::gpu::Destination;
-    pub use crate::kmeans::fit::fit as fit_kmeans;
+    pub use crate::kmeans::fit::{fit as fit_kmeans, sum_by_label};
     pub use crate::kmeans::lloyd::Plan;
     pub use crate::kmeans::seeding::Start;
     pub use crate::kmeans::{centres, score};
+    pub use crate::linear::factored::Factored;
     pub use crate::linear::fit::fit as fit_linear;
     pub use crate::linear::linear;
-    pub use crate::linear::problem::Problem;
+    pub use crate::linear::problem::{Fitted, Problem};
     pub use crate::sink::Sink;
     pub use crate::watch::Watch;
     pub use crate::weights::check_weights;

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ferrolane_alloc::{DevicePtr, lock};
-use ferrolane_kernels::{ExactSum, Found, HostMatrix, Output, RowOp, Simd};
+use ferrolane_kernels::{ExactSum, Found, HostMatrix, Output, Repack, RowOp, Simd};
 use ndarray::{Array, Dimension};
 
 use crate::error::{Error, Result};
@@ -55,24 +55,33 @@ impl<'a> Queue<'a> {
         if let Sink::Array(out) = &sink {
             assert_eq!(Some(out.bytes()), rows.checked_mul(op.output_bytes()));
         }
-        // SAFETY: with a sink, the address is not used.
-        Self { sink: Some(sink), ..unsafe { Self::to_card(op, rows, 0, watch) } }
+        Self::to(op, rows, Some(sink), 0, watch)
     }
 
-    /// A queue for the GPU alone, whose results are written to a row-major array on the card.
+    /// A queue that uploads its rows, to a row-major array on the card.
     ///
     /// # Safety
     ///
     /// The array holds every row's output, and any stream may write it while the queue lives.
     pub unsafe fn to_card(
+        op: &'a Repack,
+        rows: usize,
+        on_card: DevicePtr,
+        watch: &'a Watch<'_>,
+    ) -> Self {
+        Self::to(op, rows, None, on_card, watch)
+    }
+
+    fn to(
         op: &'a dyn RowOp,
         rows: usize,
+        sink: Option<Sink<'a>>,
         on_card: DevicePtr,
         watch: &'a Watch<'_>,
     ) -> Self {
         Self {
             op,
-            sink: None,
+            sink,
             on_card,
             watch,
             rows,
@@ -87,7 +96,7 @@ impl<'a> Queue<'a> {
         if self.sink.is_some() { self.op.output_bytes() } else { 0 }
     }
 
-    /// Where the results of `claim` go, if they stay on the card.
+    /// Where the rows of `claim` go, if this is an upload.
     pub fn place_on_card(&self, claim: &Claim) -> Option<DevicePtr> {
         self.sink.is_none().then(|| self.on_card + (claim.0.start * self.op.output_bytes()) as u64)
     }

@@ -21,9 +21,13 @@ __all__ = [
     "fit_kmeans",
     "fit_linear",
     "last_call",
+    "linear_statistics",
     "log_level",
     "memory_snapshot",
+    "merge_statistics",
     "set_defaults",
+    "solve_statistics",
+    "sum_by_label",
     "trim",
 ]
 __version__: str
@@ -111,6 +115,30 @@ def configure_memory(preset: str | None, changes: Sequence[tuple[str, str]]) -> 
 def trim() -> None: ...
 def check_environment() -> None: ...
 def card_of(ptr: int, context: Settings | None) -> int: ...
+def linear_statistics(
+    x: object,
+    y: NDArray[Any],
+    weights: NDArray[np.float64] | None,
+    intercept: bool,
+    context: Settings | None,
+) -> NDArray[np.float64]: ...
+def merge_statistics(
+    first: NDArray[np.float64], second: NDArray[np.float64]
+) -> NDArray[np.float64]: ...
+def solve_statistics(
+    statistics: NDArray[np.float64],
+    settings: tuple[bool, list[float], float | None],
+    double: bool,
+    context: Settings | None,
+) -> tuple[NDArray[np.float64], NDArray[np.float64], tuple[int, NDArray[np.float64]] | None]: ...
+def sum_by_label(
+    x: object,
+    labels: NDArray[np.int32],
+    weights: NDArray[np.float64] | None,
+    clusters: int,
+    origin: NDArray[np.float64],
+    context: Settings | None,
+) -> NDArray[np.float64]: ...
 def fit_linear(
     x: object,
     y: NDArray[Any],

@@ -126,7 +126,8 @@ impl<'a> Card<'a> {
     ) -> Result<OnCard<'b>> {
         let ((rows, cols), to) = (x.shape(), buffer.ptr());
         assert!(rows * cols * precision.size() <= buffer.len());
-        // SAFETY: the buffer has room, and stays borrowed for as long as the result.
+        self.stream.synchronize()?;
+        // SAFETY: the buffer has room, is idle, and stays borrowed for as long as the result.
         unsafe {
             self.place_at(x, precision, to)?;
             Ok(OnCard::new(DeviceMatrix::packed(to, precision, rows, cols)))
@@ -135,7 +136,8 @@ impl<'a> Card<'a> {
 
     /// # Safety
     ///
-    /// `to` has room for `x` in `precision`, and may be written on this stream.
+    /// `to` has room for `x` in `precision`. Rows from the host travel on other streams, so for them
+    /// no queued work uses it.
     pub(super) unsafe fn place_at(
         &self,
         x: Rows<'_>,
@@ -149,8 +151,6 @@ impl<'a> Card<'a> {
                 return Ok(unsafe { convert(x.matrix, precision, to, &self.stream) }.map(drop)?);
             }
         };
-        // The chunks travel on other streams, which start once this one is done with the memory.
-        self.stream.synchronize()?;
         let op = Repack::new(x.cols(), precision);
         // SAFETY: the caller's promise; `run_streamed` waits for its streams.
         let queue = unsafe { Queue::to_card(&op, x.rows(), to, self.team.watch) };

@@ -1,6 +1,7 @@
 //! The Gram matrix of a linear fit on the GPU, a slab of rows at a time.
 
-use ferrolane_kernels::gpu::total;
+use ferrolane_alloc::ALIGNMENT;
+use ferrolane_kernels::gpu::{DeviceMatrix, total};
 use ferrolane_kernels::least_squares::Mat;
 use ferrolane_kernels::least_squares::gpu::{Slab, Squares};
 use ferrolane_kernels::{HostMatrix, Precision};
@@ -9,12 +10,12 @@ use super::card::{Card, Rows};
 use crate::error::Result;
 
 /// A slab takes at most this many bytes, which the pool still serves.
-const SLAB_BYTES: usize = 64 << 20;
+const SLAB_BYTES: usize = 63 << 20;
 
 /// A slab takes at most this many multiply-adds, so that a fit can be stopped between two.
 const SLAB_WORK: usize = 1 << 35;
 
-/// The slab and the sums each take at most one part in this many of a hard limit.
+/// Each slab and the sums take at most one part in this many of a hard limit.
 const SHARE_OF_LIMIT: usize = 8;
 
 impl Card<'_> {
@@ -42,27 +43,39 @@ impl Card<'_> {
         let mut sums = self.buffer::<f64>(squares.parts * squares.per_part())?;
         sums.fill_bytes(0)?;
         let (result, shift) = (self.buffer::<f64>(squares.per_part())?, self.copy_of(Some(shift))?);
-        let [x_slab, y_slab, weights_slab] =
-            [x_row, y_row, weights_row].map(|row| self.buffer(height * row));
-        let (mut x_slab, mut y_slab, mut weights_slab) = (x_slab?, y_slab?, weights_slab?);
-        for first in (0..rows).step_by(height) {
-            let range = first..rows.min(first + height);
-            if let Some(weights) = weights {
-                let weights = HostMatrix::of_rows(&weights[range.clone()], 1);
-                self.place(Rows::Host(weights), Precision::Double, &mut weights_slab)?;
+        // With two slabs, one is uploaded while the kernel reads the other.
+        let offsets =
+            [0, height * y_row, (height * (y_row + weights_row)).next_multiple_of(ALIGNMENT)];
+        let make = |_| Ok((self.buffer::<u8>(offsets[2] + height * x_row)?, self.stream.record()?));
+        let slabs = (0..rows.div_ceil(height).min(2)).map(make).collect::<Result<Vec<_>>>()?;
+        for (first, (buffer, last_use)) in (0..rows).step_by(height).zip(slabs.iter().cycle()) {
+            let (range, [at_y, at_weights, at_x]) = (
+                first..rows.min(first + height),
+                offsets.map(|offset| buffer.ptr() + offset as u64),
+            );
+            let weights = weights.map(|weights| HostMatrix::of_rows(&weights[range.clone()], 1));
+            last_use.synchronize()?;
+            // SAFETY: the buffer has room at these offsets, is idle, and is freed on this stream.
+            unsafe {
+                weights.map_or(Ok(()), |weights| {
+                    self.place_at(Rows::Host(weights), Precision::Double, at_weights)
+                })?;
+                self.place_at(Rows::Host(y.slice(range.clone())), Precision::Double, at_y)?;
+                let x = match x.slice(range.clone()) {
+                    Rows::Card(x) if in_place => x.matrix,
+                    x => self
+                        .place_at(x, precision, at_x)
+                        .map(|()| DeviceMatrix::packed(at_x, precision, range.len(), features))?,
+                };
+                let weights = weights.map_or(0, |_| at_weights);
+                squares.add(
+                    &Slab { x, y: at_y, weights, shift: shift.ptr(), sums: sums.ptr() },
+                    &self.stream,
+                )?;
             }
-            let y =
-                self.place(Rows::Host(y.slice(range.clone())), Precision::Double, &mut y_slab)?;
-            let x = match x.slice(range) {
-                Rows::Card(x) if in_place => x,
-                x => self.place(x, precision, &mut x_slab)?,
-            };
-            let (weights, shift, sums) = (weights_slab.ptr(), shift.ptr(), sums.ptr());
-            let slab = Slab { x: x.matrix, y: y.matrix.ptr, weights, shift, sums };
-            // SAFETY: each buffer was sized above, and is freed on this stream.
-            unsafe { squares.add(&slab, &self.stream) }?;
+            last_use.record(&self.stream)?;
         }
-        // SAFETY: as above.
+        // SAFETY: both buffers have these sizes, and are freed on this stream.
         unsafe {
             total(sums.ptr(), squares.parts, squares.per_part(), result.ptr(), &self.stream)
         }?;

@@ -26,7 +26,8 @@ impl Growing {
         let row_bytes = self.features * self.precision.size();
         self.buffer.resize(self.rows.saturating_add(batch.rows()).saturating_mul(row_bytes))?;
         let end = self.buffer.as_slice().ptr() + (self.rows * row_bytes) as u64;
-        // SAFETY: the buffer has just made room there, and is on the card's stream.
+        card.stream.synchronize()?;
+        // SAFETY: the buffer has just made room there, and its stream is idle.
         unsafe { card.place_at(Rows::Host(batch), self.precision, end) }?;
         self.rows += batch.rows();
         Ok(())

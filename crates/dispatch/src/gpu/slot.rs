@@ -117,15 +117,15 @@ impl<'a> Slot<'a> {
             if !layout.pinned {
                 driver.fill(card, 0, Layout::OUTPUT_AT, handle)?;
             }
-            if layout.path != Path::Mapped {
-                driver.copy(
-                    ptr,
-                    direct.map_or(host + input_at, |bytes| bytes.as_ptr() as DevicePtr),
-                    input_bytes,
-                    handle,
-                )?;
+            let from = direct.map_or(host + input_at, |bytes| bytes.as_ptr() as DevicePtr);
+            if let Some(place) = on_card.filter(|_| order == Order::RowMajor || x.cols() == 1) {
+                driver.copy(place, from, input_bytes, handle)?;
+            } else {
+                if layout.path != Path::Mapped {
+                    driver.copy(ptr, from, input_bytes, handle)?;
+                }
+                op.launch(&launch)?;
             }
-            op.launch(&launch)?;
             if !layout.pinned {
                 driver.copy(host, card, Layout::OUTPUT_AT + output_bytes, handle)?;
             } else if !layout.mapped_output {

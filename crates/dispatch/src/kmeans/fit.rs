@@ -7,6 +7,7 @@ use ferrolane_kernels::{HostMatrix, NoMemory, Precision};
 
 use super::host::OnHost;
 use super::lloyd::{Plan, Run, Runs};
+use super::passes::Passes;
 use crate::call::{Reason, Route};
 use crate::config::Device;
 use crate::error::{Error, Result};
@@ -16,6 +17,7 @@ use crate::planner::Fit;
 use crate::runtime::Runtime;
 use crate::team::Team;
 use crate::watch::Watch;
+use crate::weights::check_weights;
 
 /// The iterations that a run is expected to take, when choosing its route.
 const USUAL_ITERATIONS: usize = 30;
@@ -89,6 +91,32 @@ pub fn fit_batches(
     }
     let route = fitter.on_host_data(HostMatrix::of_bytes(&on_host, precision, features))?;
     fitter.finish(rows, route)
+}
+
+/// One block's share of an iteration whose rows are in many processes. See [`Passes::sum_by`].
+pub fn sum_by_label(
+    runtime: &Runtime,
+    x: HostMatrix<'_>,
+    weights: Option<&[f64]>,
+    (labels, clusters): (&[i32], usize),
+    origin: &[f64],
+    watch: &Watch<'_>,
+) -> Result<Vec<f64>> {
+    check_weights(x.rows(), weights)?;
+    let is_label = |&label: &i32| usize::try_from(label).is_ok_and(|label| label < clusters);
+    if (labels.len(), origin.len()) != (x.rows(), x.cols())
+        || origin.is_empty()
+        || !labels.iter().all(is_label)
+    {
+        return Err(Error::Invalid("the labels or the origin do not suit X".into()));
+    }
+    let (zeros, team) =
+        (NoMemory::zeroed(clusters, origin.len() + 1)?, Team { threads: runtime.threads, watch });
+    match x.rows() {
+        0 => Ok(zeros),
+        _ => OnHost::new(runtime, x, weights, team, Some(Reason::Requested))?
+            .sum_by(clusters, labels, origin),
+    }
 }
 
 /// Whether a fit goes on from the host after this error on the card.

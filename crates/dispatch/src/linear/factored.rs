@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use ferrolane_kernels::Precision;
 use ferrolane_kernels::least_squares::{Mat, Samples, Tall, Triangle, add, copy_of};
+use ferrolane_kernels::{HostMatrix, Precision};
 
-use super::problem::{Fitted, Problem, near_mean, weighted_rows};
+use super::problem::{Fitted, Problem, check_shapes, near_mean, weighted_rows};
 use crate::error::{Error, Result, require_finite};
+use crate::runtime::Runtime;
 use crate::team::Team;
+use crate::watch::Watch;
+use crate::weights::{check_not_negative, check_weights};
 
 /// Products of numbers in this range, and their rounding errors, neither overflow nor vanish.
 const SAFE_TO_MULTIPLY: std::ops::Range<f64> = 1e-80..1e80;
@@ -27,7 +30,7 @@ pub type Residual<'a> = &'a dyn Fn(&Mat<f64>, [&[f64]; 2]) -> Result<Mat<f64>>;
 pub struct Factored {
     triangle: Triangle,
     shift: Vec<f64>,
-    pub rows: usize,
+    rows: usize,
     weighted_rows: usize,
 }
 
@@ -51,10 +54,80 @@ pub fn mean_of(samples: Samples<'_>, wanted: bool, team: Team<'_>) -> Result<(Ve
 }
 
 impl Factored {
-    pub fn new(features: usize, targets: usize) -> Result<Self> {
+    pub(super) fn new(features: usize, targets: usize) -> Result<Self> {
         let columns = features.saturating_add(targets).saturating_add(1);
         let triangle = Triangle::new(1 + features, columns)?;
         Ok(Self { triangle, shift: vec![0.0; columns], rows: 0, weighted_rows: 0 })
+    }
+
+    /// That of one batch, which is checked.
+    pub fn of(
+        runtime: &Runtime,
+        x: HostMatrix<'_>,
+        y: HostMatrix<'_>,
+        weights: Option<&[f64]>,
+        intercept: bool,
+        watch: &Watch<'_>,
+    ) -> Result<Self> {
+        check_shapes((x.rows(), x.cols()), (y.rows(), y.cols()))?;
+        check_weights(x.rows(), weights).and_then(|()| check_not_negative(weights))?;
+        let (mut factored, team) =
+            (Self::new(x.cols(), y.cols())?, Team { threads: runtime.threads, watch });
+        factored.push(Samples { x, y, weights }, intercept, team).map(|()| factored)
+    }
+
+    /// The fit of its rows, which cannot be read again.
+    pub fn finish(
+        &self,
+        runtime: &Runtime,
+        problem: &Problem,
+        watch: &Watch<'_>,
+    ) -> Result<Fitted> {
+        let problem = problem.checked((0, self.shape().0), (0, self.shape().1))?;
+        match self.rows {
+            0 => Err(Error::NoRows),
+            _ => self.solve(&problem, Team { threads: runtime.threads, watch }, None),
+        }
+    }
+
+    /// Its shape, counts, shift and triangle, to send to another process of the same version.
+    pub fn to_numbers(&self) -> Vec<f64> {
+        let counts = [self.shape().0, self.shape().1, self.rows, self.weighted_rows]
+            .map(|count| count as f64);
+        counts
+            .iter()
+            .chain(&self.shift)
+            .chain(self.triangle.0.col_iter().flat_map(|column| column.iter()))
+            .copied()
+            .collect()
+    }
+
+    /// The reverse of [`to_numbers`](Self::to_numbers).
+    pub fn from_numbers(numbers: &[f64]) -> Result<Self> {
+        let invalid = || Error::Invalid("these are not the statistics of a linear fit".into());
+        let (counts, rest) = numbers.split_first_chunk().ok_or_else(invalid)?;
+        let [features, targets, rows, weighted_rows] = counts.map(|count| count as usize);
+        let (height, width) =
+            (features.saturating_add(1), features.saturating_add(targets).saturating_add(1));
+        if width.checked_mul(height.saturating_add(1)) != Some(rest.len()) {
+            return Err(invalid());
+        }
+        let (shift, upper) = rest.split_at(width);
+        let triangle = Triangle(Mat::from_fn(height, width, |i, j| upper[j * height + i]));
+        Ok(Self { triangle, shift: shift.to_vec(), rows, weighted_rows })
+    }
+
+    /// Fails unless more rows of these features and targets may be added.
+    pub fn check_shape(&self, (features, targets): (usize, usize)) -> Result<()> {
+        match self.shape() {
+            (expected, _) if features != expected => {
+                Err(Error::FeatureMismatch { found: features, expected })
+            }
+            (_, before) if targets != before => Err(Error::Invalid(format!(
+                "y has {targets} target(s), but earlier batches had {before}"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// Features and targets.
@@ -64,7 +137,12 @@ impl Factored {
     }
 
     /// Takes in `samples`. Bad ones change nothing.
-    pub fn push(&mut self, samples: Samples<'_>, intercept: bool, team: Team<'_>) -> Result<()> {
+    pub(super) fn push(
+        &mut self,
+        samples: Samples<'_>,
+        intercept: bool,
+        team: Team<'_>,
+    ) -> Result<()> {
         let (mean, weight) = mean_of(samples, intercept, team)?;
         self.shift_to(self.shift_beside(&mean, weight));
         team.absorb(&mut self.triangle, &Tall { samples, shift: &self.shift, dual: false })?;
@@ -102,7 +180,7 @@ impl Factored {
     }
 
     /// If the rows can be read again, `residual` lets one step of refinement square the error.
-    pub fn solve(
+    pub(super) fn solve(
         &self,
         problem: &Problem,
         Team { threads, watch }: Team<'_>,

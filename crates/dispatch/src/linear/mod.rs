@@ -1,6 +1,6 @@
 //! Linear and ridge regression.
 
-mod factored;
+pub mod factored;
 pub mod fit;
 pub mod params;
 mod passes;

@@ -173,21 +173,18 @@ impl<F: Float, D: Dimension> LinearBatches<F, D> {
     ) -> Result<()> {
         let (x, y, params) = (host_matrix(x.into()), targets(y.into())?, &self.params);
         params.problem().checked((x.rows(), x.cols()), (y.rows(), y.cols()))?;
-        self.check_shape((x.cols(), y.cols()))?;
-        let team = Team {
-            threads: Runtime::or_global(&params.runtime)?.threads,
-            watch: &Watch::default(),
-        };
-        with_weights(x.rows(), weights, |weights| {
-            check_not_negative(weights)?;
-            let push = |factored: &mut Factored| {
-                factored.push(Samples { x, y, weights }, params.intercept, team)
-            };
-            if let Some(factored) = &mut self.factored {
-                return push(factored);
+        let (runtime, watch) = (Runtime::or_global(&params.runtime)?, &Watch::default());
+        with_weights(x.rows(), weights, |weights| match &mut self.factored {
+            Some(factored) => {
+                factored.check_shape((x.cols(), y.cols())).and(check_not_negative(weights))?;
+                factored.push(
+                    Samples { x, y, weights },
+                    params.intercept,
+                    Team { threads: runtime.threads, watch },
+                )
             }
-            let mut first = Factored::new(x.cols(), y.cols())?;
-            push(&mut first).map(|()| self.factored = Some(first))
+            None => Factored::of(runtime, x, y, weights, params.intercept, watch)
+                .map(|first| self.factored = Some(first)),
         })
     }
 
@@ -197,9 +194,8 @@ impl<F: Float, D: Dimension> LinearBatches<F, D> {
             return Err(Error::Invalid("only one of the two fits has an intercept".into()));
         }
         let Some(theirs) = &other.factored else { return Ok(()) };
-        self.check_shape(theirs.shape())?;
         match &mut self.factored {
-            Some(ours) => ours.merge(theirs.clone()),
+            Some(ours) => ours.check_shape(theirs.shape()).map(|()| ours.merge(theirs.clone()))?,
             None => self.factored = Some(theirs.clone()),
         }
         Ok(())
@@ -207,28 +203,12 @@ impl<F: Float, D: Dimension> LinearBatches<F, D> {
 
     /// The fit of the rows so far. More may follow.
     pub fn solve(&self) -> Result<LinearFit<F, D>> {
-        let factored =
-            self.factored.as_ref().filter(|factored| factored.rows > 0).ok_or(Error::NoRows)?;
-        let (features, targets) = factored.shape();
-        let problem = self.params.problem().checked((0, features), (0, targets))?;
-        let threads = Runtime::or_global(&self.params.runtime)?.threads;
-        self.params.finish(factored.solve(
-            &problem,
-            Team { threads, watch: &Watch::default() },
-            None,
+        let (factored, params) = (self.factored.as_ref().ok_or(Error::NoRows)?, &self.params);
+        params.finish(factored.finish(
+            Runtime::or_global(&params.runtime)?,
+            &params.problem(),
+            &Watch::default(),
         )?)
-    }
-
-    fn check_shape(&self, (features, targets): (usize, usize)) -> Result<()> {
-        match self.factored.as_ref().map(Factored::shape) {
-            Some((expected, _)) if features != expected => {
-                Err(Error::FeatureMismatch { found: features, expected })
-            }
-            Some((_, before)) if targets != before => Err(Error::Invalid(format!(
-                "y has {targets} target(s), but earlier batches had {before}"
-            ))),
-            _ => Ok(()),
-        }
     }
 }
 

@@ -49,17 +49,11 @@ pub struct Fitted {
 
 impl Problem {
     /// Checks it against the shapes of `X` and `y`, and gives it an alpha for each target.
-    pub(super) fn checked(
-        &self,
-        (rows, features): (usize, usize),
-        y: (usize, usize),
-    ) -> Result<Self> {
+    pub(super) fn checked(&self, x: (usize, usize), y: (usize, usize)) -> Result<Self> {
+        check_shapes(x, y)?;
         let (penalties, targets) = (self.alphas.len(), y.1);
         let bad_alpha = self.alphas.iter().find(|alpha| !(0.0..f64::INFINITY).contains(alpha));
         Err(Error::Invalid(match (bad_alpha, self.cutoff) {
-            _ if features == 0 => "X has no features, but at least 1 is needed".into(),
-            _ if y.0 != rows => format!("y has {} rows, but X has {rows}", y.0),
-            _ if targets == 0 => "y has no targets, but at least 1 is needed".into(),
             _ if penalties != 1 && penalties != targets => {
                 format!("there are {penalties} alphas, but y has {targets} target(s)")
             }
@@ -159,6 +153,15 @@ impl Problem {
             spectrum: singular.map(|values| (self.rank(&values, rows), values)),
         })
     }
+}
+
+pub fn check_shapes((rows, features): (usize, usize), y: (usize, usize)) -> Result<()> {
+    Err(Error::Invalid(match y {
+        _ if features == 0 => "X has no features, but at least 1 is needed".into(),
+        (found, _) if found != rows => format!("y has {found} rows, but X has {rows}"),
+        (_, 0) => "y has no targets, but at least 1 is needed".into(),
+        _ => return Ok(()),
+    }))
 }
 
 /// How many rows have any weight.

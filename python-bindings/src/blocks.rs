@@ -1,0 +1,86 @@
+//! Statistics of one block of rows, for fits whose rows are in many processes.
+
+use ferrolane::internal::{self, Factored, Problem};
+use numpy::{PyArray1, PyReadonlyArray1};
+use pyo3::prelude::*;
+
+use crate::errors::OrRaise;
+use crate::fit::{Floats, Regressed, precision, regressed};
+use crate::host::{self, Array};
+use crate::settings::{self, Settings};
+use crate::signals::watched;
+
+type Given<'py> = PyReadonlyArray1<'py, f64>;
+
+/// What a linear fit needs to know of these rows, which may be none.
+#[pyfunction]
+pub fn linear_statistics<'py>(
+    x: &Bound<'py, PyAny>,
+    y: Array<'py>,
+    weights: Option<Given<'py>>,
+    intercept: bool,
+    context: Option<&Settings>,
+) -> PyResult<Floats<'py>> {
+    let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
+    let (x, y) = (host::input(x, &mut blocks)?, host::matrix(&y)?);
+    let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+    let factored = watched(py, |watch| Factored::of(&runtime, x, y, weights, intercept, watch))?;
+    Ok(PyArray1::from_vec(py, factored.to_numbers()))
+}
+
+/// The statistics of both sets of rows.
+#[pyfunction]
+pub fn merge_statistics<'py>(
+    py: Python<'py>,
+    first: Given<'py>,
+    second: Given<'py>,
+) -> PyResult<Floats<'py>> {
+    let (mut first, second) = (read(&first)?, read(&second)?);
+    first.check_shape(second.shape()).or_raise()?;
+    py.detach(|| first.merge(second));
+    Ok(PyArray1::from_vec(py, first.to_numbers()))
+}
+
+/// What `fit_linear` would give for the rows.
+#[pyfunction]
+pub fn solve_statistics<'py>(
+    py: Python<'py>,
+    statistics: Given<'py>,
+    settings: (bool, Vec<f64>, Option<f64>),
+    double: bool,
+    context: Option<&Settings>,
+) -> PyResult<Regressed<'py>> {
+    let (factored, runtime) = (read(&statistics)?, settings::runtime(context).or_raise()?);
+    let problem = Problem {
+        intercept: settings.0,
+        alphas: settings.1,
+        cutoff: settings.2,
+        precision: precision(double),
+    };
+    watched(py, |watch| factored.finish(&runtime, &problem, watch))
+        .map(|fitted| regressed(py, fitted))
+}
+
+fn read(numbers: &Given<'_>) -> PyResult<Factored> {
+    Factored::from_numbers(numbers.as_slice()?).or_raise()
+}
+
+/// For each cluster, its rows' weighted offsets from `origin`, and then their weight.
+#[pyfunction]
+pub fn sum_by_label<'py>(
+    x: &Bound<'py, PyAny>,
+    labels: PyReadonlyArray1<'py, i32>,
+    weights: Option<Given<'py>>,
+    clusters: usize,
+    origin: Given<'py>,
+    context: Option<&Settings>,
+) -> PyResult<Floats<'py>> {
+    let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
+    let (x, labels, origin) =
+        (host::input(x, &mut blocks)?, labels.as_slice()?, origin.as_slice()?);
+    let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+    let sums = watched(py, |watch| {
+        internal::sum_by_label(&runtime, x, weights, (labels, clusters), origin, watch)
+    })?;
+    Ok(PyArray1::from_vec(py, sums))
+}
