@@ -3,7 +3,7 @@ VENV := .venv
 TOOLS := $(VENV)/.installed
 BIN := $(VENV)/bin
 
-.PHONY: test lint wheel ptx gpu-kit bench
+.PHONY: test lint packaging wheel ptx gpu-kit bench
 
 test: lint wheel
 	cargo test --locked
@@ -18,10 +18,14 @@ wheel: $(TOOLS)
 lint: $(TOOLS)
 	cargo fmt --all --check
 	DOCS_RS=1 cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	DOCS_RS=1 RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --lib --workspace --exclude ferrolane-python
 	$(BIN)/python scripts/build_ptx.py --check
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+packaging: wheel
+	scripts/check_packaging.sh
 
 ptx: $(TOOLS)
 	$(BIN)/python scripts/build_ptx.py --report

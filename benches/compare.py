@@ -21,14 +21,14 @@ import ferrolane
 SETTLE_SECONDS = 0.25
 SPINNING = {workloads.SKLEARN, workloads.NUMPY, workloads.INTELEX, workloads.FAISS}
 
-# The calls in which `auto` tries its routes, where there is a GPU.
-SETTLING_CALLS = 7
+# Where there is a GPU, `auto` gets this long to warm it and to try its routes.
+SETTLING_CALLS, SETTLING_SECONDS = 20, 0.5
 
 # A call that takes longer than this is made once.
 SLOW_SECONDS = 1.0
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=3)
 def normal(rows: int, features: int) -> Any:
     X = np.empty((rows, features), np.float32)
     with ThreadPoolExecutor() as pool:
@@ -44,6 +44,13 @@ def make_input(work: Workload) -> tuple[Any, Any]:
         import pandas as pd
 
         return pd.DataFrame(np.asfortranarray(X), copy=False), vectors
+    if work.data == "grid":
+        return X.round(), np.resize(vectors[::2].round(), vectors.shape)
+    if work.data == "binary":
+        return (X > 0).astype("f4"), (vectors > 0).astype("f4")
+    if work.data == "unscaled":
+        scales = np.geomspace(1, 1e6, work.features, dtype="f4")
+        return (X + 5) * scales, (vectors + 5) * scales
     return (X.astype(float), vectors.astype(float)) if work.data == "float64" else (X, vectors)
 
 
@@ -52,7 +59,8 @@ def measure(call: Call, seconds: float, untimed: int) -> tuple[float, float, Any
     start = time.perf_counter()
     result = call()
     first = time.perf_counter() - start
-    for _ in range(untimed):
+    while untimed and time.perf_counter() - start < SETTLING_SECONDS:
+        untimed -= 1
         call()
     times: list[float] = []
     spent = 0.0
@@ -88,7 +96,7 @@ def run(work: Workload, names: list[str], seconds: float) -> dict[str, Any]:
             # Its targets came from BLAS.
             time.sleep(SETTLE_SECONDS)
         with ferrolane.config_context(device="gpu" if work.data == "forced" else None):
-            settles = name == OURS and work.method == "predict" and ferrolane.memory.snapshot()
+            settles = name == OURS and ferrolane.memory.snapshot() is not None
             untimed = SETTLING_CALLS if settles else 0
             row["first"][name], row["warm"][name], result = measure(call, seconds, untimed)
             if name == OURS:
@@ -116,6 +124,9 @@ def verdict(row: dict[str, Any]) -> str:
         parts.append(
             f"{ratio:.3g}x {name} (target {goal:.3g}x{'' if ratio >= goal else ', missed'})"
         )
+    if "within" in row:
+        ratio, most = row["within"]
+        parts.append(f"{ratio:.2g}x the plain time (at most {most}x{', missed' * (ratio > most)})")
     return "; ".join(parts)
 
 
@@ -147,6 +158,9 @@ def main() -> int:
     names, rows = list(dict.fromkeys([OURS, SKLEARN, *arguments.peers])), []
     for number, work in enumerate(todo, 1):
         rows.append(row := run(work, names, arguments.seconds))
+        if work.within:
+            plain = rows[todo.index(work.within[0])]["warm"][OURS]
+            row["within"] = row["warm"][OURS] / plain, work.within[1]
         ours = f"{duration(row['warm'][OURS])} on {row['route']}"
         print(f"[{number}/{len(todo)}] {work}: {ours}. {verdict(row)}", file=sys.stderr, flush=True)
         if arguments.json:

@@ -69,7 +69,7 @@ def _faiss(work: Workload, X: Any, vectors: Any) -> Call | None:
 
 def _on_gpu(library: str, work: Workload, X: Any, vectors: Any) -> Call | None:
     """In full float32, since TF32 gives wrong labels. The model stays on the card."""
-    if work.method != "predict" or work.data in ("frame", "float64"):
+    if work.method != "predict" or work.data not in ("array", "resident", "forced"):
         return None
     xp = import_module(library)
     if not xp.cuda.is_available():

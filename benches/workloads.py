@@ -13,6 +13,11 @@ LARGE_K = [(1_000_000, 128, 256), (1_000_000, 128, 1024), (200_000, 768, 4096)]
 FITTED = [(50_000, 128), (1_562_500, 16), (500_000, 128), (244_140, 1024)]
 
 
+# A resident array is on the GPU; a forced one is on the host, and is sent to the GPU. A grid has
+# whole numbers and repeated centres. Unscaled columns differ a million times in size and offset.
+Data = Literal["array", "frame", "float64", "resident", "forced", "grid", "binary", "unscaled"]
+
+
 @dataclass(frozen=True)
 class Workload:
     method: Literal["predict", "fit"]
@@ -22,8 +27,9 @@ class Workload:
     """0 is the linear model."""
     targets: dict[str, float] = field(default_factory=dict)
     """How many times faster than each peer Ferrolane should be."""
-    data: Literal["array", "frame", "float64", "resident", "forced"] = "array"
-    """A resident array is on the GPU; a forced one is on the host, and is sent to the GPU."""
+    data: Data = "array"
+    within: tuple["Workload", float] | None = None
+    """An earlier workload, and how many times its time this one may take."""
 
     def __str__(self) -> str:
         model = f"k={self.k}" if self.k else "linear"
@@ -31,25 +37,39 @@ class Workload:
         return f"{model} {self.method} {self.rows:,} x {self.features:,}{note}"
 
 
-def _layouts() -> list[Workload]:
-    kinds: list[Literal["frame", "float64"]] = ["frame", "float64"]
-    return [Workload("predict", 976_563, 128, k, {}, data) for data in kinds for k in (0, 8)]
+def _awkward(rows: int) -> list[Workload]:
+    """Layouts and data that are easy to be slow on, after the plain cases that they are held to."""
+    plain = {k: Workload("predict", rows, 128, k) for k in (0, 8, 256)}
+    limits: list[tuple[Data, int, float]] = [
+        *[("frame", k, 1.5) for k in (0, 8)],
+        *[("float64", k, 2.5) for k in (0, 8)],
+        *[("grid", k, 4) for k in (8, 256)],
+    ]
+    kinds: list[Data] = ["binary", "unscaled"]
+    return [
+        *plain.values(),
+        *(Workload("predict", rows, 128, k, {}, data, (plain[k], n)) for data, k, n in limits),
+        *(Workload("predict", rows, 128, 256, {SKLEARN: 1}, data) for data in kinds),
+        Workload("predict", rows, 3, 1024, {SKLEARN: 1}),
+        Workload("predict", 10 * rows, 128, 8, within=(plain[8], 12)),
+    ]
 
 
 def with_a_gpu() -> dict[str, list[Workload]]:
     return {
         "small": [
-            Workload("predict", rows, 100, k, targets, data)  # type: ignore[arg-type]
+            Workload("predict", rows, 100, k, {SKLEARN: goal})
             for rows, goal in [(1, 15), (1000, 5)]
-            for data, targets in [("array", {SKLEARN: goal}), ("forced", {TORCH: 1})]
             for k in (0, 8)
-        ],
+        ]
+        + [Workload("predict", n, 100, k, {TORCH: 1}, "forced") for n in (1, 1000) for k in (0, 8)],
         "published": [
             Workload("predict", *shape, k, {SKLEARN: 10} if k else {SKLEARN: 10, NUMPY: 1})
             for shape in PUBLISHED
             for k in (0, 8)
-        ],
-        "layouts": _layouts(),
+        ]
+        + [Workload("predict", *PUBLISHED[2], k, {}, "frame") for k in (0, 8)],
+        "awkward": _awkward(500_000),
         "large-k": [Workload("predict", *case, {TORCH: 4}) for case in LARGE_K],
         "resident": [
             Workload("predict", *shape, k, {} if k else {TORCH: 0.95}, "resident")
@@ -79,7 +99,7 @@ def without_a_gpu() -> dict[str, list[Workload]]:
         "published": [
             Workload("predict", *shape, k, {INTELEX: 2}) for shape in PUBLISHED for k in (0, 8)
         ],
-        "layouts": _layouts(),
+        "awkward": _awkward(500_000),
         "large-k": [Workload("predict", *case, {INTELEX: 1}) for case in LARGE_K[:2]],
         "fit": [
             Workload("fit", *FITTED[2], 0, {INTELEX: 1 / 1.5}),

@@ -37,7 +37,7 @@ cargo clean --quiet -p cust_raw
 collect build -p ferrolane-cust --examples
 
 cp target/wheels/*.whl $kit/
-git ls-files -co --exclude-standard conftest.py docs python-bindings/tests 'tests/*.py' 'benches/*.py' |
+git ls-files -co --exclude-standard conftest.py README.md LICENSE docs python-bindings/tests 'tests/*.py' 'benches/*.py' |
     xargs cp --parents -t $kit
 # Keeps pytest from looking above the kit.
 echo "[pytest]" >$kit/pytest.ini

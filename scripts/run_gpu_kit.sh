@@ -23,9 +23,9 @@ sanitize() {
     step compute-sanitizer --error-exitcode 1 --tool "$@" --ignored --test-threads 1 --skip fork
 }
 
-# Several tests ask for errors that the API reports.
+# Several tests ask for errors that the API reports, and one reads so much that it would take minutes.
 stage_memcheck() {
-    sanitize memcheck --report-api-errors no suite
+    sanitize memcheck --report-api-errors no suite --skip past_two_to_the_31
 }
 
 stage_racecheck() {
@@ -62,6 +62,7 @@ stage_sklearn() {
 stage_compare() {
     step make_environment
     step "$python" benches/compare.py --json compare.json
+    step "$python" benches/startup.py
 }
 
 stage_speed() {
@@ -84,12 +85,16 @@ stage_sweep() {
     done
 }
 
+stage_soak() {
+    step ferrolane-bench soak --device gpu --seconds 120
+}
+
 stage_memory() {
     step ferrolane-bench alloc
     step ferrolane-bench footprint
 }
 
-[ $# -gt 0 ] || set -- tests memcheck racecheck examples python sklearn speed sweep compare memory
+[ $# -gt 0 ] || set -- tests memcheck racecheck examples python sklearn speed sweep compare memory soak
 for stage; do
     if declare -F "stage_$stage" >/dev/null; then "stage_$stage"; else failed+=("no stage $stage"); fi
 done

@@ -23,6 +23,12 @@ pub fn run() -> Result<()> {
     };
     println!("{}; MiB in use beyond the context", device.info().name);
 
+    // The driver sets some memory aside for itself when a context first does these things.
+    drop(allocator(Preset::Cuda)?.buffer::<u8>(GIB, &stream)?);
+    println!("after one plain allocation and free: {:.0}", used()?);
+    stream.record()?.synchronize()?;
+    println!("after one event: {:.0}", used()?);
+
     let mut config = Config::from_env()?.memory;
     config.idle_release = Some(IDLE);
     for preset in [Preset::Pool, Preset::Async] {

@@ -7,6 +7,7 @@ pub mod footprint;
 pub mod predict;
 pub mod replay;
 mod report;
+pub mod soak;
 pub mod trace;
 pub mod workload;
 

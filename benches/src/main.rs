@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use ferrolane_bench::{Result, alloc, ceilings, fit, footprint, predict, replay, workload};
+use ferrolane_bench::{Result, alloc, ceilings, fit, footprint, predict, replay, soak, workload};
 
 /// Benchmarks of Ferrolane. Managed presets run only when they are named.
 #[derive(Parser)]
@@ -20,6 +20,8 @@ enum Command {
     Replay(replay::Arguments),
     /// Show the card's free memory around growth in place and idle release
     Footprint,
+    /// Make many mixed calls, check their answers, and show that memory stays flat
+    Soak(soak::Arguments),
 }
 
 fn run(command: Command) -> Result<()> {
@@ -31,6 +33,7 @@ fn run(command: Command) -> Result<()> {
         Command::Alloc(arguments) => alloc::run(&arguments),
         Command::Replay(arguments) => replay::run(&arguments),
         Command::Footprint => footprint::run(),
+        Command::Soak(arguments) => soak::run(&arguments),
     }
 }
 

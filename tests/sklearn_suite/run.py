@@ -1,4 +1,4 @@
-"""Run scikit-learn's own tests under `-p ferrolane`.
+"""Run scikit-learn's own tests under `-p ferrolane`: all of MODULES, or those that are named.
 
 This fails if a test fails that passes on stock scikit-learn and is not in EXPECTED, or if a call is
 handed over for a reason that docs/compatibility.md does not list.
@@ -50,9 +50,10 @@ def main():
         "--tb=short",
     ]
     failures = Failures()
+    modules = [module for module in MODULES if any(name in module for name in sys.argv[1:] or [""])]
     with ferrolane.profile() as profile, tempfile.TemporaryDirectory() as root, chdir(root):
         status = pytest.main(
-            [*options, "--rootdir", root, "-p", "ferrolane", "--pyargs", *MODULES], [failures]
+            [*options, "--rootdir", root, "-p", "ferrolane", "--pyargs", *modules], [failures]
         )
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         return f"pytest ended with {status!r}"

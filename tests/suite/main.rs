@@ -4,5 +4,6 @@
 
 mod alloc;
 mod fit;
+mod fuzz;
 mod predict;
 mod support;

@@ -1,0 +1,38 @@
+"""Seeded fuzzing of NumPy's shapes and strides. FUZZ_CASES makes it run for longer."""
+
+import os
+
+import numpy as np
+from models import kmeans, linear, squared_distances
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ferrolane
+
+TYPES = ["?", "i1", "u2", ">i2", "i4", ">u4", "i8", "f2", "f4", ">f4", "f8", ">f8"]
+
+
+def any_view(rng):
+    """Strides that overlap, run backwards or stand still, from an address that is not aligned."""
+    dtype, shape = np.dtype(rng.choice(TYPES)), rng.choice([1, 2, 3, 15, 16, 17, 49, 70], 2)
+    steps = rng.choice([0, 1, 1, 2, 3, *shape], 2) * rng.choice([1, 1, -1], 2)
+    reach = steps * (shape - 1)
+    values = rng.integers(0, 9, abs(reach).sum() + 1).astype(dtype)
+    padding, first = rng.integers(0, 2) * rng.integers(0, 8), -reach[reach < 0].sum()
+    memory = bytes(int(padding)) + values.tobytes()
+    return np.ndarray(
+        shape, dtype, memory, padding + first * dtype.itemsize, steps * dtype.itemsize
+    )
+
+
+def test_any_view_gives_the_result_of_a_plain_copy(rng):
+    for _ in range(int(os.environ.get("FUZZ_CASES", 300))):
+        X = any_view(rng)
+        plain = np.array(X, float, order="C")
+        vectors = rng.integers(0, 9, (rng.choice([1, 5, 40]), X.shape[1])).astype("f4")
+        squared, y = squared_distances(plain, vectors), rng.random(len(X))
+        assert_array_equal(linear(vectors).predict(X), plain @ vectors.T)
+        assert_array_equal(kmeans(vectors).predict(X), squared.argmin(axis=1))
+        assert_allclose(kmeans(vectors).transform(X), np.sqrt(squared), rtol=1e-5)
+        ridges = [ferrolane.Ridge().fit(given, y).coef_ for given in (X, plain)]
+        assert_allclose(*ridges, atol=1e-6)
+        assert_allclose(ferrolane.KMeans(1).fit(X).cluster_centers_[0], plain.mean(0), rtol=1e-6)

@@ -1,0 +1,9 @@
+//! Runs the manual's Rust as documentation tests.
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+mod rust {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/memory.md")]
+mod memory {}
