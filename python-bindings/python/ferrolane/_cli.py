@@ -76,9 +76,11 @@ def main() -> None:
 
         if options.profile:
             from ._profile import Summary, observing
+            from ._workers import collecting
 
             summary = Summary()
             reports.callback(report, summary)
+            reports.enter_context(collecting(summary.add_many))
             reports.enter_context(observing(summary.add))
         if options.line_profile:
             from ._line_profile import LineProfile

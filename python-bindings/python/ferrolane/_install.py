@@ -23,6 +23,9 @@ _CLASSES = {
 
 _patched: set[type] = set()
 
+PROFILE_VARIABLE = "_FERROLANE_PROFILE_FOLDER"
+"""Set for the workers of a program that runs under `--profile`."""
+
 
 class _Watcher:
     """An import hook that patches the packages above once they have run."""
@@ -100,5 +103,9 @@ def install_if_enabled() -> None:
     word = value.strip().strip("\"'").lower()
     if word in ("1", "true", "yes", "on"):
         install()
+        if folder := os.environ.get(PROFILE_VARIABLE):
+            from ._workers import count_calls_in
+
+            count_calls_in(folder)
     elif word not in ("", "0", "false", "no", "off"):
         print(f"ferrolane: FERROLANE_ENABLED is {value!r}; use 1 or 0", file=sys.stderr)

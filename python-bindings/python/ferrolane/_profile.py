@@ -1,13 +1,19 @@
 """Records of where calls ran, for `profile()` and for the log."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from . import _ferrolane
 
 logger = logging.getLogger("ferrolane")
+
+MAX_ROWS = 124
+"""Reasons can quote sizes, so past this many rows a summary has one more for each route."""
+
+Key = tuple[str, str, str]
+"""A method, a route and a reason."""
 
 
 @dataclass(frozen=True)
@@ -42,27 +48,41 @@ def observing(observer: Callable[[Call], None]) -> Iterator[None]:
         observers.remove(observer)
 
 
+def row_for(key: Key, rows: Collection[Key]) -> Key:
+    return key if key in rows or len(rows) < MAX_ROWS else ("(others)", key[1], "")
+
+
+@dataclass(slots=True)
+class _Total:
+    calls: int = 0
+    seconds: float = 0.0
+
+
 class Summary:
     """Counts and times by method, route and reason, in memory that does not grow with the calls."""
 
     def __init__(self, calls: Iterable[Call] = ()) -> None:
-        self.totals: dict[tuple[str, str, str], tuple[int, float]] = {}
+        self._totals: dict[Key, _Total] = {}
         for call in calls:
             self.add(call)
 
     def add(self, call: Call) -> None:
-        key = (call.method, call.route, call.reason)
-        count, seconds = self.totals.get(key, (0, 0.0))
-        self.totals[key] = (count + 1, seconds + call.seconds)
+        self.add_many((call.method, call.route, call.reason), 1, call.seconds)
+
+    def add_many(self, key: Key, calls: int, seconds: float) -> None:
+        # No lock, which a fork could inherit while held: the GIL does not change hands in a `+=`.
+        total = self._totals.setdefault(row_for(key, self._totals), _Total())
+        total.calls += calls
+        total.seconds += seconds
 
     def __str__(self) -> str:
-        by_time = sorted(self.totals.items(), key=lambda item: -item[1][1])
+        by_time = sorted(self._totals.copy().items(), key=lambda item: -item[1].seconds)
         rows = [
-            (method, str(count), format_seconds(seconds), route, reason)
-            for (method, route, reason), (count, seconds) in by_time
+            (method, str(row.calls), format_seconds(row.seconds), route, reason)
+            for (method, route, reason), row in by_time
         ]
-        total = sum(count for count, _ in self.totals.values())
-        stock = sum(count for key, (count, _) in self.totals.items() if key[1] == "sklearn")
+        total = sum(row.calls for _, row in by_time)
+        stock = sum(row.calls for key, row in by_time if key[1] == "sklearn")
         table = format_table([("method", "calls", "time", "route", "reason"), *rows], "<>><<")
         return f"{table}\n{total - stock} of {total} calls were native."
 
