@@ -6,6 +6,7 @@ Call `install()` to accelerate scikit-learn's own classes, or use the classes he
 # Everything is imported on first use, since FERROLANE_ENABLED imports this in every process.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from . import dask as dask
     from . import memory as memory
     from ._config import config_context as config_context
     from ._config import get_config as get_config
@@ -62,8 +63,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        if name == "memory":
-            return import_module(".memory", __name__)
+        if name in ("dask", "memory"):
+            return import_module(f".{name}", __name__)
         for home, names in _HOMES.items():
             if name in names:
                 globals()[name] = getattr(import_module(f".{home}", __name__), name)

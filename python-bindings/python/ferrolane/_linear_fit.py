@@ -1,6 +1,9 @@
 """Fitting LinearRegression and Ridge."""
 
 import copy
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,7 @@ from sklearn.utils.validation import validate_data
 from . import _compat
 from ._config import context
 from ._device import to_host
-from ._ferrolane import fit_linear
+from ._ferrolane import Settings, fit_linear
 from ._fitting import fit_or_leave_as_it_was, refuse_sparse_or_unknown
 from ._frames import REAL
 from ._handover import HandOver, Reason
@@ -20,22 +23,30 @@ from ._inputs import FLOAT64
 
 Shape = tuple[int, int]
 
+Problem = tuple[bool, list[float], float | None]
+"""Whether there is an intercept, the penalties, and the cut-off for singular values."""
+
+Solution = tuple[NDArray[np.float64], NDArray[np.float64], tuple[int, NDArray[np.float64]] | None]
+"""The coefficients, the intercepts, and the rank and singular values if they were found."""
+
+Solve = Callable[[Problem, bool, Settings | None], Solution]
+"""A native fit with its rows bound. The flag says whether the result is kept in float64."""
+
 
 def least_squares(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
-    _refuse_what_is_not_covered(self, X, y)
+    refuse_what_is_not_covered(self, X, y)
     fit_or_leave_as_it_was(self, X, _least_squares, y, sample_weight)
     return self
 
 
 def ridge(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
-    _refuse_what_is_not_covered(self, X, y)
-    if not (isinstance(self.solver, str) and self.solver in ("auto", "cholesky", "svd")):
-        raise HandOver(Reason.SOLVER)
+    refuse_what_is_not_covered(self, X, y)
+    refuse_iterative_solver(self)
     fit_or_leave_as_it_was(self, X, _ridge, y, sample_weight)
     return self
 
 
-def _refuse_what_is_not_covered(self: Any, X: Any, y: Any) -> None:
+def refuse_what_is_not_covered(self: Any, X: Any, y: Any) -> None:
     refuse_sparse_or_unknown(X)
     if sparse.issparse(y):
         raise HandOver(Reason.SPARSE)
@@ -46,28 +57,45 @@ def _refuse_what_is_not_covered(self: Any, X: Any, y: Any) -> None:
         validate_data(copy.copy(self), X, None)
 
 
+def refuse_iterative_solver(self: Any) -> None:
+    if not (isinstance(self.solver, str) and self.solver in ("auto", "cholesky", "svd")):
+        raise HandOver(Reason.SOLVER)
+
+
 def _least_squares(
     self: Any, piece: Any, shape: Shape, dtype: np.dtype[Any], y: Any, sample_weight: Any
 ) -> None:
     y, weights = _targets(self, y, shape[0]), _weights(sample_weight, shape[0], True)
-    epsilon = float(np.finfo(dtype).eps)
-    cutoff = self.tol if _compat.VERSION >= (1, 9) else max(shape) * epsilon
-    # LAPACK puts the unit roundoff in place of a cut-off that is out of range.
-    settings = bool(self.fit_intercept), [0.0], cutoff if 0 < cutoff < 1 else epsilon / 2
-    coef, intercept, spectrum = fit_linear(
-        piece, y, weights, settings, dtype is FLOAT64, context.get()
-    )
-    assert spectrum is not None
-    self.rank_, self.singular_ = spectrum[0], spectrum[1].astype(dtype)
-    self.coef_ = coef.astype(dtype).reshape(*y.shape[1:], shape[1])
-    _set_intercept(self, intercept.astype(dtype), y)
+    solve_least_squares(self, partial(fit_linear, piece, y, weights), shape, dtype, y.shape[1:])
 
 
 def _ridge(
     self: Any, piece: Any, shape: Shape, dtype: np.dtype[Any], y: Any, sample_weight: Any
 ) -> None:
     y, weights = _targets(self, y, shape[0]), _weights(sample_weight, shape[0], False)
-    alphas, targets = np.asarray(to_host(self.alpha), np.float64).ravel(), y[0].size
+    solve_ridge(self, partial(fit_linear, piece, y, weights), shape, dtype, y.shape[1:])
+
+
+def solve_least_squares(
+    self: Any, solve: Solve, shape: Shape, dtype: np.dtype[Any], y_row: tuple[int, ...]
+) -> None:
+    """Set the fitted attributes, given X's shape and type and the shape of one row of y."""
+    epsilon = float(np.finfo(dtype).eps)
+    cutoff = self.tol if _compat.VERSION >= (1, 9) else max(shape) * epsilon
+    # LAPACK puts the unit roundoff in place of a cut-off that is out of range.
+    problem = bool(self.fit_intercept), [0.0], cutoff if 0 < cutoff < 1 else epsilon / 2
+    coef, intercept, spectrum = solve(problem, dtype is FLOAT64, context.get())
+    assert spectrum is not None
+    self.rank_, self.singular_ = spectrum[0], spectrum[1].astype(dtype)
+    self.coef_ = coef.astype(dtype).reshape(*y_row, shape[1])
+    _set_intercept(self, intercept.astype(dtype), y_row)
+
+
+def solve_ridge(
+    self: Any, solve: Solve, shape: Shape, dtype: np.dtype[Any], y_row: tuple[int, ...]
+) -> None:
+    """As `solve_least_squares`, with penalties."""
+    alphas, targets = np.asarray(to_host(self.alpha), np.float64).ravel(), math.prod(y_row)
     if len(alphas) not in (1, targets):
         # scikit-learn's words, which its tests match.
         raise ValueError(
@@ -76,19 +104,17 @@ def _ridge(
         )
     if not (np.isfinite(alphas) & (alphas >= 0)).all():
         raise HandOver(Reason.NEGATIVE)
-    settings = bool(self.fit_intercept), alphas.tolist(), None
-    coef, intercept, spectrum = fit_linear(
-        piece, y, weights, settings, dtype is FLOAT64, context.get()
-    )
+    problem = bool(self.fit_intercept), alphas.tolist(), None
+    coef, intercept, spectrum = solve(problem, dtype is FLOAT64, context.get())
     is_singular = spectrum is not None and spectrum[0] < min(shape)
     self.solver_ = "svd" if self.solver == "svd" or is_singular else "cholesky"
     self.n_iter_ = None
     self.coef_ = coef.astype(dtype).reshape((targets, -1) if targets > 1 else -1)
-    _set_intercept(self, intercept.astype(dtype), y)
+    _set_intercept(self, intercept.astype(dtype), y_row)
 
 
-def _set_intercept(self: Any, intercept: NDArray[Any], y: NDArray[Any]) -> None:
-    self.intercept_ = (intercept[0] if y.ndim == 1 else intercept) if self.fit_intercept else 0.0
+def _set_intercept(self: Any, intercept: NDArray[Any], y_row: tuple[int, ...]) -> None:
+    self.intercept_ = (intercept if y_row else intercept[0]) if self.fit_intercept else 0.0
 
 
 def _targets(self: Any, y: Any, rows: int) -> NDArray[Any]:

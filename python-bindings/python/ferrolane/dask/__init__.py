@@ -1,0 +1,12 @@
+"""Estimators that fit and predict on dask arrays and dataframes, where the blocks are."""
+
+from importlib.util import find_spec as _find_spec
+
+if _find_spec("dask") is None:
+    raise ModuleNotFoundError(
+        "ferrolane.dask needs Dask: install the extra `ferrolane[dask]`", name="dask"
+    )
+
+from ._estimators import KMeans, LinearRegression, Ridge
+
+__all__ = ["KMeans", "LinearRegression", "Ridge"]

@@ -1,0 +1,145 @@
+"""The public classes. Input that is not a dask collection takes the single-machine path."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from sklearn import get_config
+from sklearn.utils.validation import check_is_fitted
+
+from .. import _estimators as local
+from .._handover import HandOver
+from .._linear_fit import refuse_iterative_solver, solve_least_squares, solve_ridge
+from . import _kmeans, _linear
+from ._passes import model_of
+from ._predict import lazily
+from ._tables import is_distributed
+
+
+@contextmanager
+def _draft(estimator: Any) -> Iterator[Any]:
+    """A copy to fit, whose attributes the estimator takes if that succeeds."""
+    draft = copy.copy(estimator)
+    draft._validate_params()
+    try:
+        yield draft
+    except HandOver as handover:
+        raise ValueError(
+            f"{type(estimator).__name__} cannot be fitted on a dask collection when "
+            f"{handover.reason}: change that, or pass X.compute() to fit on this machine"
+        ) from None
+    estimator.__dict__ = vars(draft)
+
+
+class _Linear:
+    """What the linear models share. It comes before the single-machine class in their bases."""
+
+    coef_: Any
+    intercept_: Any
+
+    def predict(self, X: Any) -> Any:
+        """The predictions: for a dask collection, a lazy dask array with the same row blocks."""
+        if not is_distributed(X):
+            return super().predict(X)  # type: ignore[misc]
+        return lazily(self, self._for_workers(), "predict", X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """The coefficient of determination, R². It is computed at once."""
+        if not is_distributed(X):
+            return super().score(X, y, sample_weight)  # type: ignore[misc]
+        return _linear.score(self, self._for_workers(), X, y, sample_weight)
+
+    def _for_workers(self) -> Any:
+        check_is_fitted(self)
+        model = local.LinearRegression()
+        model.coef_, model.intercept_ = copy.copy(self.coef_), copy.copy(self.intercept_)
+        return model
+
+
+class LinearRegression(_Linear, local.LinearRegression):
+    """scikit-learn's `LinearRegression` for dask collections, without `positive`."""
+
+    __module__ = "ferrolane.dask"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit in one pass. y and the weights may be chunked in any way, or be in memory."""
+        if not is_distributed(X):
+            super().fit(X, y, sample_weight)
+            return self
+        with _draft(self) as draft:
+            _linear.fit(draft, X, y, sample_weight, solve_least_squares)
+        return self
+
+
+class Ridge(_Linear, local.Ridge):
+    """scikit-learn's `Ridge` for dask collections, without `positive` or iterative solvers."""
+
+    __module__ = "ferrolane.dask"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit in one pass. y and the weights may be chunked in any way, or be in memory."""
+        if not is_distributed(X):
+            super().fit(X, y, sample_weight)
+            return self
+        with _draft(self) as draft:
+            refuse_iterative_solver(draft)
+            _linear.fit(draft, X, y, sample_weight, solve_ridge)
+        return self
+
+
+class KMeans(local.KMeans):
+    """scikit-learn's `KMeans` for dask collections, without a callable `init`.
+
+    After a fit on a dask collection, `labels_` is a lazy dask array.
+    """
+
+    __module__ = "ferrolane.dask"
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit by Lloyd's algorithm. The workers hold the blocks of X until it ends."""
+        if not is_distributed(X):
+            super().fit(X, y, sample_weight)
+            return self
+        with _draft(self) as draft:
+            _kmeans.fit(draft, X, sample_weight)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """The labels: for a dask collection, a lazy dask array with the same row blocks."""
+        if not is_distributed(X):
+            return super().predict(X)
+        return lazily(self, self._for_workers(), "predict", X)
+
+    def transform(self, X: Any) -> Any:
+        """The distances to the centres, as lazy as `predict`."""
+        if not is_distributed(X):
+            return super().transform(X)
+        self._refuse_frame_output()
+        return lazily(self, self._for_workers(), "transform", X)
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """`fit`, and then `transform`."""
+        if not is_distributed(X):
+            return super().fit_transform(X, y, sample_weight)
+        self._refuse_frame_output()
+        return self.fit(X, y, sample_weight).transform(X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """The negated inertia of X. It is computed at once."""
+        if not is_distributed(X):
+            return super().score(X, y, sample_weight)
+        return _kmeans.score(self, self._for_workers(), X, sample_weight)
+
+    def _for_workers(self) -> Any:
+        check_is_fitted(self)
+        return model_of(self.cluster_centers_.copy())
+
+    def _refuse_frame_output(self) -> None:
+        own = getattr(self, "_sklearn_output_config", {})
+        output = own.get("transform", get_config()["transform_output"])
+        if output != "default":
+            raise ValueError(
+                f"{output} output would bring every row to the client: call "
+                "set_output(transform='default') to transform a dask collection"
+            )

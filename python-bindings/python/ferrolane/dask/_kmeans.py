@@ -1,0 +1,103 @@
+"""Fitting and scoring KMeans: checking the input, choosing a run, and the fitted attributes."""
+
+import operator
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_random_state
+
+from .. import _compat
+from .._device import to_host
+from .._kmeans_fit import _refuse_what_is_not_covered, _say
+from . import _passes, _seeding
+from ._graph import Lazy, each, fetch, keep, total
+from ._lloyd import Lloyd
+from ._moments import Moments, merge_moments, moments
+from ._predict import over
+from ._samples import Block, Floats, read, require_some
+
+
+def fit(self: Any, X: Any, sample_weight: Any) -> None:
+    _refuse_what_is_not_covered(self, X)
+    samples = read(self, X, None, sample_weight, reset=True)
+    given = _given_centers(self, samples.x.header, samples.dtype)
+    blocks = keep(each(_with_weights_as, samples.blocks, samples.dtype))
+    lengths, weights = zip(*fetch(each(_size, blocks)), strict=True)
+    require_some(sum(lengths), sum(weights))
+    # This reads only the number of rows, but for the variance, which is measured below.
+    self._check_params_vs_input(np.zeros((min(sum(lengths), self.n_clusters), 1)))
+    blocks = [block for block, length in zip(blocks, lengths, strict=True) if length]
+    spread = total(merge_moments, each(_spread, blocks))
+    if not np.isfinite(spread.squares).all():
+        raise ValueError("X has values so large that their squares overflow float64")
+
+    say = partial(_say, self) if self.verbose else None
+    lloyd = Lloyd(blocks, spread, self.max_iter, self.tol, samples.dtype, say)
+    runs = map(lloyd.run, _starts(self, blocks, samples.dtype) if given is None else [given])
+    best = next(runs)
+    for run in runs:
+        best = run if lloyd.improves(run, best) else best
+
+    model = _passes.model_of(best.centers.copy())
+    self.cluster_centers_, self.inertia_, self.n_iter_ = best
+    # From X itself, so that the estimator does not hold the checked blocks in the cluster.
+    self.labels_ = over(samples.x, lengths, samples.x_dtype, model, "predict")
+    self._tol, self._n_features_out = lloyd.tolerance, self.n_clusters
+    self._n_threads = _compat.openmp_threads()
+    distinct = np.count_nonzero(total(operator.add, each(_passes.sizes, blocks, model)))
+    if distinct < self.n_clusters:
+        # scikit-learn's words, since warning filters match on them.
+        warnings.warn(
+            f"Number of distinct clusters ({distinct}) found smaller than n_clusters "
+            f"({self.n_clusters}). Possibly due to duplicate points in X.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+
+
+def _given_centers(self: Any, header: Any, dtype: np.dtype[Any]) -> Floats | None:
+    if isinstance(self.init, str):
+        return None
+    centers = check_array(to_host(self.init), dtype=dtype)
+    self._validate_center_shape(header, centers)
+    return np.array(centers, np.float64)
+
+
+def _starts(self: Any, blocks: list[Lazy], dtype: np.dtype[Any]) -> Iterator[Floats]:
+    random, count = check_random_state(self.random_state), int(self.n_clusters)
+    for _ in range(self._n_init):
+        if self.init == "random":
+            yield _seeding.distinct_rows(blocks, count, random)
+        else:
+            yield _seeding.plus_plus(blocks, count, random, dtype)
+
+
+def _with_weights_as(block: Block, dtype: np.dtype[Any]) -> Block:
+    """scikit-learn rounds a fit's weights to the type of X."""
+    if block.weights is None:
+        return block
+    return replace(block, weights=block.weights.astype(dtype).astype(np.float64))
+
+
+def _size(block: Block) -> tuple[int, float]:
+    return len(block.x), float(block.shares().sum())
+
+
+def _spread(block: Block) -> Moments:
+    return moments(block.x, np.ones(len(block.x)))
+
+
+def score(self: Any, model: Any, X: Any, sample_weight: Any) -> float:
+    blocks = read(self, X, None, sample_weight, reset=False).blocks
+    sums: Floats = total(operator.add, each(_size_and_inertia, blocks, model))
+    require_some(sums[0], sums[1])
+    return -float(sums[2])
+
+
+def _size_and_inertia(block: Block, model: Any) -> Floats:
+    return np.array([*_size(block), _passes.inertia(block, model)])

@@ -1,0 +1,80 @@
+"""Fitting and scoring linear models, from statistics of each block."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import UndefinedMetricWarning
+
+from .._config import context
+from .._ferrolane import Settings, linear_statistics, merge_statistics, solve_statistics
+from .._linear_fit import Problem, Solution, refuse_what_is_not_covered
+from ._graph import call, each, merged, total
+from ._moments import Moments, merge_moments, moments
+from ._samples import Block, Floats, aligned, read, require_some
+
+_Factor = tuple[Floats, float]
+"""The native statistics, and the total weight."""
+
+_Errors = tuple[Floats, Moments]
+"""Each target's weighted squared error, and its moments."""
+
+
+def fit(self: Any, X: Any, y: Any, sample_weight: Any, set_attributes: Callable[..., None]) -> None:
+    refuse_what_is_not_covered(self, X, y)
+    samples = read(self, X, y, sample_weight, reset=True)
+    shape = int(sum(samples.x.lengths)), samples.x.header.shape[1]
+    factor = merged(_merge_factors, each(_factor, samples.blocks, bool(self.fit_intercept)))
+
+    def solve(problem: Problem, double: bool, _: Settings | None) -> Solution:
+        solution: Solution = call(_solve, factor, shape[0], problem, double).compute()
+        return solution
+
+    set_attributes(self, solve, shape, samples.dtype, samples.y_row)
+
+
+def _factor(block: Block, intercept: bool) -> _Factor:
+    assert block.y is not None
+    weights = block.native_weights()
+    statistics = linear_statistics(block.x, block.y, weights, intercept, context.get())
+    return statistics, float(block.shares().sum())
+
+
+def _merge_factors(a: _Factor, b: _Factor) -> _Factor:
+    return merge_statistics(aligned(a[0]), aligned(b[0])), a[1] + b[1]
+
+
+def _solve(factor: _Factor, rows: int, problem: Problem, double: bool) -> Solution:
+    require_some(rows, factor[1])
+    return solve_statistics(aligned(factor[0]), problem, double, context.get())
+
+
+def score(self: Any, model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    """R², with scikit-learn's rules for a constant target and for a single row."""
+    if y is None:
+        raise ValueError("score needs y, but it is None")
+    samples = read(self, X, y, sample_weight, reset=False)
+    found, fitted = math.prod(samples.y_row), len(np.atleast_2d(model.coef_))
+    if found != fitted:
+        raise ValueError(f"y has {found} target(s), but the model was fitted with {fitted}")
+    errors, spread = total(_merge_errors, each(_errors, samples.blocks, model, fitted))
+    require_some(spread.rows, spread.weight)
+    if spread.rows < 2:
+        warnings.warn("R^2 needs at least two rows", UndefinedMetricWarning, stacklevel=3)
+        return math.nan
+    unexplained = (errors != 0).astype(np.float64)
+    np.divide(errors, spread.squares, out=unexplained, where=spread.squares != 0)
+    return float(1 - unexplained.mean())
+
+
+def _errors(block: Block, model: Any, targets: int) -> _Errors:
+    assert block.y is not None
+    y, weights = block.y.reshape(-1, targets), block.shares()
+    predicted = model.predict(block.x).reshape(y.shape) if len(y) else y
+    return weights @ (y - predicted) ** 2, moments(y, weights)
+
+
+def _merge_errors(a: _Errors, b: _Errors) -> _Errors:
+    return a[0] + b[0], merge_moments(a[1], b[1])

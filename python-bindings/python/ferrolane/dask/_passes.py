@@ -1,0 +1,88 @@
+"""The passes of KMeans over one block, and how their results merge. These run on the workers."""
+
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._config import context
+from .._estimators import KMeans
+from .._ferrolane import sum_by_label
+from ._samples import Block, Floats, aligned
+
+Labels = NDArray[np.int32]
+
+
+def model_of(centers: NDArray[Any]) -> Any:
+    """An ordinary estimator, which routes each call by its worker's settings."""
+    model = KMeans(len(centers))
+    model.cluster_centers_, model._n_features_out, model._n_threads = centers, len(centers), 1
+    return model
+
+
+def _labels(block: Block, model: Any) -> Labels:
+    labels: Labels = model.predict(block.x)
+    return labels
+
+
+class Step(NamedTuple):
+    sums: Floats
+    """For each cluster, its rows' weighted offsets from the origin, and then their weight."""
+    digest: bytes
+    """Of the labels: it shows whether any has changed, though none is kept."""
+
+
+def step(block: Block, model: Any, origin: Floats, moves: dict[int, int] | None = None) -> Step:
+    """`moves` gives some rows another label than their nearest centre's."""
+    labels, clusters = _labels(block, model), model.n_clusters
+    for row, cluster in (moves or {}).items():
+        labels[row] = cluster
+    weights = block.native_weights()
+    sums = sum_by_label(block.x, labels, weights, clusters, aligned(origin), context.get())
+    return Step(sums.reshape(clusters, -1), sha256(labels.data).digest())
+
+
+def merge_steps(a: Step, b: Step) -> Step:
+    return Step(a.sums + b.sums, sha256(a.digest + b.digest).digest())
+
+
+class Farthest(NamedTuple):
+    wanted: int
+    rows: list[tuple[float, int, int]]
+    """The negated squared distance, the block and the row of at most `wanted` rows, in order."""
+    is_apart: bool
+    """Whether any row is farther from its centre than rounding explains."""
+
+
+def farthest(block: Block, index: int, model: Any, count: int, rounding: Floats) -> Farthest:
+    labels = _labels(block, model)
+    offsets = block.x - model.cluster_centers_[labels]
+    distances = np.einsum("ij,ij->i", offsets, offsets)
+    order = np.argsort(-distances, kind="stable")[:count]
+    rows = [(-float(distances[row]), index, int(row)) for row in order]
+    return Farthest(count, rows, bool((distances > rounding[labels]).any()))
+
+
+def merge_farthest(a: Farthest, b: Farthest) -> Farthest:
+    return Farthest(a.wanted, sorted(a.rows + b.rows)[: a.wanted], a.is_apart or b.is_apart)
+
+
+def inertia(block: Block, model: Any) -> float:
+    # scikit-learn's checks refuse a block with no rows, or with no weight.
+    if not len(block.x) or (block.weights is not None and not block.weights.any()):
+        return 0.0
+    return -float(model.score(block.x, sample_weight=block.weights))
+
+
+def sizes(block: Block, model: Any) -> NDArray[np.intp]:
+    return np.bincount(_labels(block, model), minlength=model.n_clusters)
+
+
+def pairs(block: Block, first: Any, second: Any) -> NDArray[np.int64]:
+    """For each label by `first`, its rows' greatest label by `second`, and the negated least."""
+    keys, values = _labels(block, first), _labels(block, second).astype(np.int64)
+    extremes = np.full((2, first.n_clusters), -first.n_clusters, np.int64)
+    np.maximum.at(extremes[0], keys, values)
+    np.maximum.at(extremes[1], keys, -values)
+    return extremes

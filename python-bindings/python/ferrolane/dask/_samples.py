@@ -1,0 +1,114 @@
+"""X, y and the weights, checked and brought together block by block."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import assert_all_finite
+from sklearn.utils.validation import validate_data
+
+from .._frames import REAL
+from .._inputs import FLOAT32, FLOAT64
+from ._graph import Lazy, call
+from ._tables import Table, cut_like, measured, numbers, table
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Finite rows, which may be none."""
+
+    x: NDArray[Any]
+    y: Floats | None
+    weights: Floats | None
+
+    def shares(self) -> Floats:
+        """A new array of each row's weight."""
+        return np.ones(len(self.x)) if self.weights is None else self.weights.copy()
+
+    def native_weights(self) -> Floats | None:
+        return None if self.weights is None else aligned(self.weights)
+
+    def __sizeof__(self) -> int:
+        # Dask reads this to decide what to spill, and to move tasks to the data.
+        return sum(part.nbytes for part in (self.x, self.y, self.weights) if part is not None)
+
+
+class Samples(NamedTuple):
+    blocks: list[Lazy]
+    """Each is a `Block`."""
+    x: Table
+    """Its lengths are known if y or weights were cut to match."""
+    x_dtype: np.dtype[Any]
+    y_row: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of fitted attributes."""
+        return FLOAT32 if self.x_dtype.char == "f" else FLOAT64
+
+
+def read_x(estimator: Any, X: Any, reset: bool, is_alone: bool) -> tuple[Table, np.dtype[Any]]:
+    """X and the type to read it as. This records the estimator's features, or checks them."""
+    x = table(X, "X", is_alone)
+    if x.header.ndim != 2 or not x.header.shape[1]:
+        raise ValueError(
+            f"X has rows of shape {x.header.shape[1:]}, but needs 2 dimensions and at least 1 "
+            "feature: use X[:, None] or X.to_frame() for a single feature"
+        )
+    dtype = numbers(x.header, "X", "numeric").dtype
+    validate_data(estimator, x.header, reset=reset, skip_check_array=True)
+    return x, dtype if dtype.char in REAL else FLOAT64
+
+
+def read(estimator: Any, X: Any, y: Any, sample_weight: Any, reset: bool) -> Samples:
+    weight = float(sample_weight) if isinstance(sample_weight, Real) else None
+    given = {"y": y, "sample_weight": sample_weight if weight is None else None}
+    others = {name: table(data, name) for name, data in given.items() if data is not None}
+    x, dtype = read_x(estimator, X, reset, not others)
+    if "sample_weight" in others and others["sample_weight"].header.ndim != 1:
+        raise ValueError("sample_weight has 2 dimensions, but must be 1D or a number")
+    cut: dict[str, Sequence[Any]] = {
+        "y": [None] * len(x.blocks),
+        "sample_weight": [weight] * len(x.blocks),
+    }
+    if others:
+        x, *sources = measured([x, *others.values()])
+        cut |= {name: cut_like(t, x, name) for name, t in zip(others, sources, strict=True)}
+    parts = zip(x.blocks, cut["y"], cut["sample_weight"], strict=True)
+    y_row = () if y is None else others["y"].header.shape[1:]
+    return Samples([call(_checked, *part, dtype) for part in parts], x, dtype, y_row)
+
+
+def _checked(x: Any, y: Floats | None, weights: Any, dtype: np.dtype[Any]) -> Block:
+    x = numbers(x, "X", dtype)
+    if isinstance(weights, float):
+        weights = np.full(len(x), weights)
+    for name, values in {"X": x, "y": y, "sample_weight": weights}.items():
+        if values is None:
+            continue
+        if len(values) != len(x):
+            raise ValueError(
+                f"a block of X has {len(x)} rows, but {len(values)} were expected: correct its "
+                "chunks, or persist X if it changes from one computation to the next"
+            )
+        assert_all_finite(values, input_name=name)
+    if weights is not None and (weights < 0).any():
+        raise ValueError("sample_weight has negative values, which ferrolane.dask does not support")
+    return Block(x, y, weights)
+
+
+def require_some(rows: float, weight: float) -> None:
+    if not rows:
+        raise ValueError("X has no rows, but at least 1 is needed")
+    if not weight:
+        raise ValueError("sample_weight is all zero, but at least 1 row must have a weight")
+
+
+def aligned(values: Floats) -> Floats:
+    """As the native module needs it. What came from another process may lie at any address."""
+    return np.require(values, np.float64, ["C", "A"])
