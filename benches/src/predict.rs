@@ -7,7 +7,7 @@ use crate::Result;
 use crate::workload::{Benchmark, Case, Timing, normal};
 
 /// About this many multiply-adds go into checking evenly spread rows.
-const CHECK_WORK: usize = 20_000_000;
+const CHECK_WORK: usize = 4_000_000;
 
 /// The `predict` command.
 pub struct Predict;

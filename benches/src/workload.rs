@@ -17,6 +17,11 @@ use crate::{Result, median_within};
 /// The calls in which `auto` tries its routes, which are not timed.
 const SETTLING_CALLS: usize = 8;
 
+/// While `auto` takes more than this share of the best time, every device is timed again, up to
+/// this many times in all. Each keeps its lowest median, so that a noisy moment decides nothing.
+const CLOSE_ENOUGH: f64 = 1.1;
+const ROUNDS: usize = 3;
+
 /// What to time. Lists are comma-separated, and every combination runs.
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -35,7 +40,7 @@ pub struct Arguments {
     /// Skip combinations with more multiply-adds than this
     #[arg(long, default_value_t = f64::INFINITY)]
     max_work: f64,
-    /// auto, cpu, gpu or gpu:N. After the other two, auto is compared with the better of them
+    /// auto, cpu, gpu or gpu:N. Beside others, auto is compared with the best of them
     #[arg(long, value_delimiter = ',', default_value = "auto")]
     device: Vec<Device>,
     /// Allocator presets
@@ -170,22 +175,35 @@ fn time_shape<B: Benchmark, F: Float>(
         if arguments.column_major { DeviceView::column_major } else { DeviceView::row_major };
     let bytes = (x.len() * size_of::<F>()) as f64;
     for &k in arguments.k.iter().filter(fits) {
-        let mut best = f64::INFINITY;
-        for runtime in runtimes {
+        let time = |runtime: &Runtime| -> Result<_> {
             let resident =
                 on_card.as_ref().map(|data| view(data.as_slice(), x.dim())).transpose()?;
-            let Timing(first, seconds) =
+            let timing =
                 B::time(&Case { x: &x, resident, k, runtime, seconds: arguments.seconds })?;
-            let (route, config) =
-                (ferrolane::last_call().map_or(Route::Cpu, |call| call.route), runtime.config());
+            Ok((timing, ferrolane::last_call().map_or(Route::Cpu, |call| call.route)))
+        };
+        let mut results = runtimes.iter().map(time).collect::<Result<Vec<_>>>()?;
+        for _ in 1..ROUNDS {
+            if (0..runtimes.len()).all(|index| {
+                over_best(runtimes, &results, index).is_none_or(|ratio| ratio <= CLOSE_ENOUGH)
+            }) {
+                break;
+            }
+            for (runtime, (Timing(_, least), route)) in runtimes.iter().zip(&mut results) {
+                let (Timing(_, again), now) = time(runtime)?;
+                (*least, *route) = if again < *least { (again, now) } else { (*least, *route) };
+            }
+        }
+        for (index, (runtime, &(Timing(first, seconds), route))) in
+            runtimes.iter().zip(&results).enumerate()
+        {
             let floor = ceilings.floor(bytes, B::passes(k), route, arguments.resident);
-            let is_compared = config.device == Device::Auto && best.is_finite();
             report.row(&[
                 ("rows", rows.into()),
                 ("features", features.into()),
                 ("k", k.into()),
-                ("device", config.device.to_string().into()),
-                ("allocator", config.allocator.to_string().into()),
+                ("device", runtime.config().device.to_string().into()),
+                ("allocator", runtime.config().allocator.to_string().into()),
                 ("route", route.name().into()),
                 ("first_call_us", rounded(first * 1e6, 1)),
                 ("median_us", rounded(seconds * 1e6, 1)),
@@ -193,17 +211,23 @@ fn time_shape<B: Benchmark, F: Float>(
                 ("share_of_floor", rounded(floor / seconds, 2)),
                 (
                     "over_best",
-                    if is_compared {
-                        rounded((seconds - 2e-6).max(0.0) / best, 2)
-                    } else {
-                        Value::Null
-                    },
+                    over_best(runtimes, &results, index)
+                        .map_or(Value::Null, |ratio| rounded(ratio, 2)),
                 ),
             ])?;
-            best = best.min(if config.device == Device::Auto { best } else { seconds });
         }
     }
     Ok(())
+}
+
+/// For a result under `auto`, its time less 2 µs over the best of the others.
+fn over_best(runtimes: &[Runtime], results: &[(Timing, Route)], index: usize) -> Option<f64> {
+    let is_auto = |index: &usize| runtimes[*index].config().device == Device::Auto;
+    let best = (0..results.len())
+        .filter(|other| !is_auto(other))
+        .map(|other| results[other].0.1)
+        .reduce(f64::min);
+    best.filter(|_| is_auto(&index)).map(|best| (results[index].0.1 - 2e-6).max(0.0) / best)
 }
 
 /// Standard normal data, in huge pages as NumPy's large arrays are.

@@ -1,6 +1,6 @@
 //! Arrays on the GPU: other libraries' on the way in, and ours on the way out.
 //!
-//! Each thread works on a stream of its own. Importing an array orders that stream after the
+//! Each thread works on a stream of its own, or on PyTorch's. Importing an array orders that stream after the
 //! array's producer, and a call waits for the stream before it returns, so results are ready on any.
 
 use std::cell::RefCell;
@@ -82,6 +82,7 @@ fn parse_typestr(typestr: &str) -> PyResult<DType> {
         [b'<' | b'|' | b'=', kind, size @ b'1'..=b'8'] => {
             DType::from_numpy(*kind, usize::from(size - b'0'))
         }
+        b"bfloat16" => Some(DType::Bf16),
         _ => None,
     };
     dtype.ok_or_else(|| {
@@ -155,6 +156,25 @@ impl DeviceArray {
         let producer =
             unsafe { Stream::borrow(stream.device(), StreamHandle(producer)) }.or_raise()?;
         stream.follow(&producer).or_raise()?;
+        Ok(Self { layout, stream, owner: Owner::Theirs(array.unbind()) })
+    }
+
+    /// Imports an array whose calls run on its library's own stream, which needs no event.
+    /// Strides are in elements.
+    #[staticmethod]
+    fn on_their_stream(
+        array: Bound<'_, PyAny>,
+        ptr: DevicePtr,
+        typestr: &str,
+        shape: Vec<i64>,
+        strides: Vec<i64>,
+        theirs: usize,
+        ordinal: u32,
+    ) -> PyResult<Self> {
+        let layout = Layout::new(ptr, parse_typestr(typestr)?, shape, Some(strides))?;
+        let card = own_stream(array.py(), ordinal)?.device().clone();
+        // SAFETY: it is the thread's current stream, and the import lasts for one call.
+        let stream = unsafe { Stream::borrow(&card, StreamHandle(theirs)) }.or_raise()?;
         Ok(Self { layout, stream, owner: Owner::Theirs(array.unbind()) })
     }
 

@@ -47,6 +47,9 @@ mod _ferrolane {
     #[allow(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");
 
+    #[pymodule_export]
+    const MAX_CLUSTERS: usize = ferrolane_kernels::kmeans::MAX_CENTRES;
+
     #[pymodule_init]
     fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
         crate::logging::start();

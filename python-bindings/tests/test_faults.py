@@ -143,37 +143,22 @@ TOO_LARGE = {
     "ridge Gram matrix": fit_ones(Ridge(), 2**18 + 1, 2**18),
     "labels of a fit": fit_ones(KMeans(2), 2**40, 1),
     "centres": fit_ones(KMeans(2**10), 2**10, 2**30),
-}
-FOUND_TOO_LATE = {
-    "dual Gram matrix": (fit_ones(Ridge(), 2**18, 2**18 + 1), "X is read first"),
-    "many centres": (fit_ones(KMeans(2**17), 2**18, 2**18), "X is read first"),
-    "coefficients": (fit_ones(LinearRegression(), 2, 2**40), "the process aborts"),
+    "dual Gram matrix": fit_ones(Ridge(), 2**18, 2**18 + 1),
+    "many centres": fit_ones(KMeans(2**17), 2**18, 2**18),
+    "coefficients": fit_ones(LinearRegression(), 2, 2**40),
 }
 
 forks_pytest = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:os.fork")
 
 
 @forks_pytest
-@pytest.mark.parametrize(
-    "call",
-    [pytest.param(call, id=name) for name, call in TOO_LARGE.items()]
-    + [
-        pytest.param(call, id=name, marks=pytest.mark.xfail(reason=why))
-        for name, (call, why) in FOUND_TOO_LATE.items()
-    ],
-)
+@pytest.mark.parametrize("call", TOO_LARGE.values(), ids=TOO_LARGE)
 def test_what_cannot_fit_in_host_memory_is_a_memory_error(call):
     assert is_refused(call, MemoryError)
 
 
 @forks_pytest
-@pytest.mark.parametrize(
-    "init",
-    [
-        pytest.param(ones(2**24 + 1, 1), id="given"),
-        pytest.param("k-means++", marks=pytest.mark.xfail(reason="the seeds are drawn first")),
-    ],
-)
+@pytest.mark.parametrize("init", [ones(2**24 + 1, 1), "k-means++"], ids=["given", "drawn"])
 def test_more_centres_than_the_limit_are_refused(init):
     fit = fit_ones(KMeans(2**24 + 1, init=init), 2**24 + 1, 1)
     assert is_refused(fit, ValueError, "from 1 to 16777216")

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn import datasets, linear_model
 
 import ferrolane
+from ferrolane import _compat
 
 NAMES = ["LinearRegression", "Ridge"]
 
@@ -46,7 +47,7 @@ def test_the_error_is_within_ten_times_scikit_learns(name, power):
     condition, rng = 10.0**power, np.random.default_rng(power)
     alpha = 0.0 if name == "LinearRegression" else condition**-2
     params = {"alpha": alpha, "solver": "svd"} if alpha else {"tol": 0}
-    if not alpha and ferrolane._compat.VERSION < (1, 9):
+    if not alpha and _compat.VERSION < (1, 9):
         pytest.skip("tol sets the cut-off from scikit-learn 1.9 on")
     dtypes = ["f8", "f4"] if power <= 4 else ["f8"]
     for shape, offset, weighted, dtype in itertools.product(

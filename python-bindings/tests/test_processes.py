@@ -300,7 +300,7 @@ def exit_many_times(device, times):
 
 def test_exiting_with_live_buffers_and_a_busy_thread_gives_status_0(device, python):
     # On the GPU, each time starts CUDA.
-    times = 8 if device == "gpu" else 16
+    times = 32 if device == "gpu" else 100
     done = run(python, exit_many_times, device, times, FERROLANE_THREADS="3")
     assert "panicked" not in done.stderr
 

@@ -86,6 +86,12 @@ pub struct NoMemory {
 }
 
 impl NoMemory {
+    /// Whether the system would allocate this many `f64`s now. No page is touched.
+    pub fn check(rows: usize, columns: usize) -> Result<(), Self> {
+        // Or the compiler may drop an allocation that nothing reads, and call it a success.
+        Self::zeroed::<f64>(rows, columns).map(|values| drop(std::hint::black_box(values)))
+    }
+
     /// An array of zeros, if there is room.
     pub fn zeroed<T: bytemuck::Zeroable>(rows: usize, columns: usize) -> Result<Vec<T>, Self> {
         let len = rows.checked_mul(columns).ok_or(());

@@ -10,7 +10,12 @@ from ._ferrolane import DeviceArray, card_of
 
 _CUDA_DEVICE_TYPES = (2, 13)  # DLPack's numbers for plain and for managed memory
 _LEGACY_STREAM = 1
-_TORCH_TYPES = {"torch.float32": "<f4", "torch.float64": "<f8", "torch.int32": "<i4"}
+_TORCH_TYPES = {
+    f"torch.{name}": np.dtype(name).str
+    for kind in ("float", "int", "uint")
+    for name in (f"{kind}{bits}" for bits in (8, 16, 32, 64))
+    if name != "float8"
+} | {"torch.bool": "|b1", "torch.bfloat16": "bfloat16"}
 
 
 def _is(X: object, module: str, name: str) -> bool:
@@ -38,15 +43,11 @@ def is_on_gpu(X: Any) -> bool:
 def borrow(X: Any) -> DeviceArray:
     """View X, behind the work that its library has queued on it."""
     if _is(X, "torch", "Tensor"):
-        torch, typestr = sys.modules["torch"], _TORCH_TYPES.get(str(X.dtype))
-        if typestr and not X.is_neg():
-            # Several times quicker than its DLPack export.
-            size, stream = X.element_size(), torch.cuda.current_stream(X.device).cuda_stream
-            layout = X.data_ptr(), typestr, X.shape, [step * size for step in X.stride()]
-            return DeviceArray.from_interface(X, *layout, stream or _LEGACY_STREAM, X.device.index)
-        # PyTorch exports only from its current card, and neither gradients nor lazy signs.
-        with torch.cuda.device(X.device):
-            return DeviceArray.from_dlpack(X.detach().resolve_neg(), X.device.index)
+        # Several times quicker than its DLPack export, which matters beside a 0.2 ms kernel.
+        X, name, card = X.resolve_neg(), str(X.dtype), X.get_device()
+        stream = sys.modules["torch"].cuda.current_stream(card).cuda_stream
+        layout = X.data_ptr(), _TORCH_TYPES.get(name, name), X.shape, X.stride()
+        return DeviceArray.on_their_stream(X, *layout, stream, card)
     # A Numba array has a stream of its own, which only the older interface names.
     card = None if _is_numba(X) else _dlpack_card(X)
     if card is not None:

@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 __all__ = [
+    "MAX_CLUSTERS",
     "DeviceArray",
     "DeviceBlock",
     "GpuError",
@@ -31,6 +32,7 @@ __all__ = [
     "trim",
 ]
 __version__: str
+MAX_CLUSTERS: int
 
 class GpuError(RuntimeError): ...
 class NotFinite(ValueError): ...
@@ -51,6 +53,16 @@ class DeviceArray:
         shape: Sequence[int],
         strides: Sequence[int] | None,
         producer: int,
+        ordinal: int,
+    ) -> DeviceArray: ...
+    @staticmethod
+    def on_their_stream(
+        array: object,
+        ptr: int,
+        typestr: str,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        theirs: int,
         ordinal: int,
     ) -> DeviceArray: ...
     def empty_beside(self, shape: Sequence[int], typestr: str) -> DeviceArray: ...

@@ -14,7 +14,7 @@ from sklearn.utils import check_array, check_random_state
 from . import _compat, _kmeans
 from ._config import context
 from ._device import to_host
-from ._ferrolane import fit_kmeans
+from ._ferrolane import MAX_CLUSTERS, fit_kmeans
 from ._fitting import fit_or_leave_as_it_was, refuse_sparse_or_unknown
 from ._handover import HandOver, Reason
 from ._inputs import FLOAT64
@@ -28,7 +28,7 @@ _VERBOSE = {
 }
 
 
-def _say(self: Any, event: str, iteration: int, numbers: list[float]) -> None:
+def say(self: Any, event: str, iteration: int, numbers: list[float]) -> None:
     stop, limit = (
         "" if self._algorithm == "elkan" else ".",
         numbers[-1] if numbers and self.tol else 0,
@@ -36,7 +36,7 @@ def _say(self: Any, event: str, iteration: int, numbers: list[float]) -> None:
     print(_VERBOSE[event].format(iteration, *numbers, stop=stop, limit=limit))
 
 
-def _refuse_what_is_not_covered(self: Any, X: Any) -> None:
+def refuse_what_is_not_covered(self: Any, X: Any) -> None:
     refuse_sparse_or_unknown(X)
     hooks = ("_check_params_vs_input", "_validate_center_shape")
     if not _compat.openmp_threads or not all(hasattr(self, hook) for hook in hooks):
@@ -46,25 +46,29 @@ def _refuse_what_is_not_covered(self: Any, X: Any) -> None:
 
 
 def fit(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-    _refuse_what_is_not_covered(self, X)
+    refuse_what_is_not_covered(self, X)
     fit_or_leave_as_it_was(self, X, _fit, to_host(sample_weight))
     # The first labels usually show every cluster, and counting them all can take longer than a fit.
     distinct = np.count_nonzero(np.bincount(self.labels_[: 100 * int(self.n_clusters)]))
     if distinct < self.n_clusters:
         distinct = np.count_nonzero(np.bincount(self.labels_))
+    warn_if_too_few(self, int(distinct))
+    return self
+
+
+def warn_if_too_few(self: Any, distinct: int) -> None:
     if distinct < self.n_clusters:
         # scikit-learn's words, since warning filters match on them.
         warnings.warn(
             f"Number of distinct clusters ({distinct}) found smaller than n_clusters "
             f"({self.n_clusters}). Possibly due to duplicate points in X.",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
-    return self
 
 
 def fit_transform(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-    _refuse_what_is_not_covered(self, X)
+    refuse_what_is_not_covered(self, X)
     self.fit(X, sample_weight=sample_weight)
     try:
         return _kmeans.transform(self, X)
@@ -77,15 +81,17 @@ def _fit(
     self: Any, piece: Any, shape: tuple[int, int], dtype: np.dtype[Any], sample_weight: Any
 ) -> None:
     rows, features = shape
+    if rows >= self.n_clusters > MAX_CLUSTERS:
+        raise ValueError(f"n_clusters is {self.n_clusters}, but must be from 1 to {MAX_CLUSTERS}")
     # These checks read only the shape, but for the variance, which the native fit measures.
     self._check_params_vs_input(np.zeros((min(rows, self.n_clusters), 1)))
     weights = _compat.check_sample_weight(sample_weight, np.empty((rows, 0)), dtype=dtype)
     starts = _starts(self, weights, features)
     exact_weights = None if sample_weight is None else np.require(weights, np.float64, ["C", "A"])
     limits = self.n_clusters, min(int(self.max_iter), sys.maxsize), self.tol
-    say = partial(_say, self) if self.verbose else None
+    narrator = partial(say, self) if self.verbose else None
     centers, self.labels_, self.inertia_, self.n_iter_, self._tol = fit_kmeans(
-        piece, exact_weights, starts, limits, dtype is FLOAT64, say, context.get()
+        piece, exact_weights, starts, limits, dtype is FLOAT64, narrator, context.get()
     )
     self.cluster_centers_ = centers.reshape(-1, features).astype(dtype)
     self._n_features_out = self.n_clusters

@@ -32,8 +32,8 @@ pub fn fit(
 ) -> Result<Run> {
     let (rows, features) = x.shape();
     plan.check(rows, features)?;
-    // Rows too many to label are refused here, and not after a pass over them.
-    drop(NoMemory::zeroed::<f64>(rows, 1)?);
+    // What is too large is refused here, and not after a pass over the rows.
+    NoMemory::check(rows, 1).and(NoMemory::check(plan.clusters, features))?;
     let mut fitter = Fitter::new(runtime, weights, plan, watch);
     let route = match x {
         Input::Host(x) => fitter.on_host_data(x),

@@ -8,7 +8,7 @@ use ferrolane_kernels::least_squares::{Mat, Samples, Tall, Twofold, add, zeros};
 use ferrolane_kernels::{HostMatrix, NoMemory, Output};
 
 use super::factored::Factored;
-use super::problem::{Fitted, Problem, near_mean, weighted_rows};
+use super::problem::{Fitted, Problem, SAMPLED_ROWS, near_mean, weighted_rows};
 use super::wide;
 use crate::call::{Reason, Route};
 use crate::config::Device;
@@ -37,6 +37,9 @@ pub fn fit(
     if rows == 0 {
         return Err(Error::NoRows);
     }
+    // What is too large is refused here, and not after a pass over the rows.
+    NoMemory::check(rows.min(features), rows.min(features))?;
+    NoMemory::check(features.saturating_add(1), y.cols().max(SAMPLED_ROWS.min(rows)))?;
     let team = Team { threads: runtime.threads, watch };
     let (x, card, mut reason) = match &x {
         Input::Device(x) => Card::beside(runtime, x, team)

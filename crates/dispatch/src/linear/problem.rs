@@ -20,7 +20,7 @@ const HARMLESS_MAGNIFICATION: f64 = 32.0;
 const NOISE: f64 = 1e-13;
 
 /// The rows of `X` whose mean is taken as the shift, before the true mean is known.
-const SAMPLED_ROWS: usize = 16;
+pub const SAMPLED_ROWS: usize = 16;
 
 /// The settings of a linear fit.
 #[derive(Clone, Debug)]

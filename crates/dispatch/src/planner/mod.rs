@@ -71,7 +71,10 @@ impl Planner {
             .filter(|both| *both <= WORTH_SHARING * gpu);
         // Sharing has to prove itself, so until it is tried it counts as a little slower than either.
         let guesses = [cpu, gpu, both.map_or(f64::INFINITY, |_| 1.5 * cpu.min(gpu).max(gpu / 2.0))];
-        let (route, saving) = state.trials.choose(options.shape, guesses, warming == 0.0);
+        // A correction from other shapes must not keep a route from being tried.
+        let hopes = [cpu.min(options.cpu.seconds), gpu.min(options.gpu.seconds), guesses[2]];
+        let (route, saving) =
+            state.trials.choose(options.shape, guesses, (warming == 0.0).then_some(hopes));
         if route == Route::Cpu {
             return Err(Reason::Faster);
         }

@@ -72,12 +72,13 @@ impl Record {
 pub struct Trials(FxHashMap<[usize; 6], [Record; 3]>);
 
 impl Trials {
-    /// The route to take, and what it saves over the CPU. It `may_try` one that seems slower.
+    /// The route to take, and what it saves over the CPU. One that seems slower may be tried
+    /// if there are `hopes`, which are the least that each might take.
     pub fn choose(
         &mut self,
         shape: Option<Shape>,
         guesses: [f64; 3],
-        may_try: bool,
+        hopes: Option<[f64; 3]>,
     ) -> (Route, f64) {
         let (rows, mut unknown) =
             (shape.map_or(0.0, |shape| shape.size.exp2()), Default::default());
@@ -90,9 +91,11 @@ impl Trials {
             let is_new = records[i].calls < TRIES && records[i].tries < 2 * TRIES;
             let is_stale = records[i].neglected * RETRY_SHARE
                 > (times[i] - times[best]).max(0.1 * times[best]);
-            i != best && guesses[i].min(times[i]) <= COULD_WIN * times[best] && (is_new || is_stale)
+            let could_win =
+                hopes.is_some_and(|hopes| hopes[i].min(times[i]) <= COULD_WIN * times[best]);
+            i != best && could_win && (is_new || is_stale)
         };
-        let tried = (0..3).find(is_due).filter(|_| may_try && records[best].calls >= TRIES);
+        let tried = (0..3).find(is_due).filter(|_| records[best].calls >= TRIES);
         if let Some(record) = tried.map(|index| &mut records[index]) {
             (record.tries, record.neglected) = (record.tries.saturating_add(1), 0.0);
         }

@@ -1,19 +1,17 @@
 """Fitting and scoring KMeans: checking the input, choosing a run, and the fitted attributes."""
 
 import operator
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 
 from .. import _compat
 from .._device import to_host
-from .._kmeans_fit import _refuse_what_is_not_covered, _say
+from .._kmeans_fit import refuse_what_is_not_covered, say, warn_if_too_few
 from . import _passes, _seeding
 from ._graph import Lazy, each, fetch, keep, total
 from ._lloyd import Lloyd
@@ -23,7 +21,7 @@ from ._samples import Block, Floats, read, require_some
 
 
 def fit(self: Any, X: Any, sample_weight: Any) -> None:
-    _refuse_what_is_not_covered(self, X)
+    refuse_what_is_not_covered(self, X)
     samples = read(self, X, None, sample_weight, reset=True)
     given = _given_centers(self, samples.x.header, samples.dtype)
     blocks = keep(each(_with_weights_as, samples.blocks, samples.dtype))
@@ -36,8 +34,8 @@ def fit(self: Any, X: Any, sample_weight: Any) -> None:
     if not np.isfinite(spread.squares).all():
         raise ValueError("X has values so large that their squares overflow float64")
 
-    say = partial(_say, self) if self.verbose else None
-    lloyd = Lloyd(blocks, spread, self.max_iter, self.tol, samples.dtype, say)
+    narrator = partial(say, self) if self.verbose else None
+    lloyd = Lloyd(blocks, spread, self.max_iter, self.tol, samples.dtype, narrator)
     runs = map(lloyd.run, _starts(self, blocks, samples.dtype) if given is None else [given])
     best = next(runs)
     for run in runs:
@@ -50,14 +48,7 @@ def fit(self: Any, X: Any, sample_weight: Any) -> None:
     self._tol, self._n_features_out = lloyd.tolerance, self.n_clusters
     self._n_threads = _compat.openmp_threads()
     distinct = np.count_nonzero(total(operator.add, each(_passes.sizes, blocks, model)))
-    if distinct < self.n_clusters:
-        # scikit-learn's words, since warning filters match on them.
-        warnings.warn(
-            f"Number of distinct clusters ({distinct}) found smaller than n_clusters "
-            f"({self.n_clusters}). Possibly due to duplicate points in X.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+    warn_if_too_few(self, int(distinct))
 
 
 def _given_centers(self: Any, header: Any, dtype: np.dtype[Any]) -> Floats | None:

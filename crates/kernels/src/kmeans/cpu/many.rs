@@ -9,11 +9,23 @@ use crate::simd::{MAX_LANES, Real, Vector, lanes_of, prefetch};
 /// than screening the vector again to list the candidates.
 const FEW_UNDECIDED: u32 = 2;
 
-impl<V: Vector> Sink<V> for [Leaders<V>; TALL] {
+/// Scores are kept for at most this many centres, which bounds the memory that they take.
+const MAX_KEPT_CENTRES: usize = 1 << 14;
+
+struct Race<'a, V> {
+    leaders: [Leaders<V>; TALL],
+    /// Every score, for each centre; or none.
+    kept: &'a mut [[V; TALL]],
+}
+
+impl<V: Vector> Sink<V> for Race<'_, V> {
     #[inline(always)]
     fn take<const R: usize>(&mut self, index: usize, scores: [V; R]) {
-        for (leaders, score) in self.iter_mut().zip(scores) {
+        for (leaders, score) in self.leaders.iter_mut().zip(scores) {
             leaders.consider(index, score);
+        }
+        if let Some(kept) = self.kept.get_mut(index) {
+            kept[..R].copy_from_slice(&scores);
         }
     }
 }
@@ -42,19 +54,30 @@ impl<T: Real> Assign<'_, T> {
         let (mut panels, mut lists) = (Panels::<V>::new(self.x), Lists::default());
         let mut shifted =
             Scratch::new(if panels.is_compact() { 0 } else { TALL * V::LANES * self.x.cols() });
+        let (mut kept, mut were_tied, count) = (Vec::new(), 0_u8, self.centres.count());
         while let Some(panel) = panels.next() {
+            // Keeping the scores saves screening again, and repays it only on data full of ties.
+            let kept = if were_tied.count_ones() > 1 && count <= MAX_KEPT_CENTRES {
+                kept.resize(count, [V::of(0.0); TALL]);
+                &mut kept[..]
+            } else {
+                &mut []
+            };
             let target = if panels.is_compact() { panel.ptr.cast_mut() } else { shifted.ptr() };
             // SAFETY: the panel and the target both have `TALL` vectors for each feature.
-            unsafe {
+            let is_tied = unsafe {
                 if panel.rows <= V::LANES {
-                    self.label::<V, 1>(panel, target, &mut lists);
+                    self.label::<V, 1>(panel, target, &mut lists, kept)
                 } else {
-                    self.label::<V, TALL>(panel, target, &mut lists);
+                    self.label::<V, TALL>(panel, target, &mut lists, kept)
                 }
-            }
+            };
+            were_tied = were_tied << 1 | u8::from(is_tied);
         }
     }
 
+    /// Returns whether any row was undecided.
+    ///
     /// # Safety
     ///
     /// `panel` has the model's features, and `shifted` has room for a panel. They may be the same.
@@ -64,7 +87,8 @@ impl<T: Real> Assign<'_, T> {
         panel: Panel<T>,
         shifted: *mut T,
         lists: &mut Lists,
-    ) {
+        kept: &mut [[V; TALL]],
+    ) -> bool {
         let Screen { packed, shift, bound, .. } = self.screen;
         let (scale, mut norms) = (V::of(bound.scale), [V::of(0.0); R]);
         for (j, &shift) in shift.iter().enumerate() {
@@ -80,32 +104,30 @@ impl<T: Real> Assign<'_, T> {
             }
         }
         let panel = Panel { ptr: shifted, stride: TALL * V::LANES, ..panel };
-        let mut leaders = [Leaders::new(); TALL];
+        let (mut race, mut is_tied) = (Race { leaders: [Leaders::new(); TALL], kept }, false);
         // SAFETY: `R` vectors of each column were just written.
-        unsafe { sweep::<V, R, false>(&panel, packed, &mut leaders) };
+        unsafe { sweep::<V, R, false>(&panel, packed, &mut race) };
 
         for (r, (norms, leaders)) in
-            norms.into_iter().zip(leaders).enumerate().take(panel.rows.div_ceil(V::LANES))
+            norms.into_iter().zip(race.leaders).enumerate().take(panel.rows.div_ceil(V::LANES))
         {
             let (first_row, rows) =
                 (panel.first_row + r * V::LANES, V::LANES.min(panel.rows - r * V::LANES));
             let Verdict { undecided, trusted, threshold } =
                 self.propose(first_row, rows, leaders, norms);
-            let listed = if (undecided & trusted).count_ones() > FEW_UNDECIDED {
-                undecided & trusted
-            } else {
-                0
-            };
-            if listed != 0 {
+            let is_worth_listing =
+                !race.kept.is_empty() || (undecided & trusted).count_ones() > FEW_UNDECIDED;
+            let listed = if is_worth_listing { undecided & trusted } else { 0 };
+            is_tied |= undecided != 0;
+            let mut candidates = Candidates { threshold, lanes: listed, lists };
+            if listed != 0 && !race.kept.is_empty() {
+                for (index, scores) in race.kept.iter().enumerate() {
+                    candidates.take(index, [scores[r]]);
+                }
+            } else if listed != 0 {
                 let vector = Panel { ptr: shifted.wrapping_add(r * V::LANES), ..panel };
                 // SAFETY: this is one of the vectors just written.
-                unsafe {
-                    sweep::<V, 1, false>(
-                        &vector,
-                        packed,
-                        &mut Candidates { threshold, lanes: listed, lists },
-                    )
-                };
+                unsafe { sweep::<V, 1, false>(&vector, packed, &mut candidates) };
             }
             for lane in lanes_of(listed) {
                 self.confirm(first_row + lane, lists[lane].drain(..));
@@ -114,5 +136,6 @@ impl<T: Real> Assign<'_, T> {
                 self.confirm(first_row + lane, 0..packed.count);
             }
         }
+        is_tied
     }
 }
