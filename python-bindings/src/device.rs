@@ -11,6 +11,7 @@ use ferrolane::{Device, DeviceView};
 use ferrolane_driver::release;
 use ferrolane_kernels::DType;
 use ferrolane_kernels::gpu::DeviceMatrix;
+use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict, PyTuple};
 
@@ -224,12 +225,21 @@ impl DeviceArray {
     }
 
     /// The contents are complete, so the consumer's stream need not wait.
-    #[pyo3(signature = (**_options))]
+    #[pyo3(signature = (**options))]
     fn __dlpack__<'py>(
         &self,
         py: Python<'py>,
-        _options: Option<&Bound<'py, PyDict>>,
+        options: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
+        let option = |name: &str| options?.get_item(name).ok()?;
+        let wanted = option("dl_device").and_then(|device| device.extract::<(u32, u32)>().ok());
+        if option("copy").is_some_and(|copy| copy.is_truthy().unwrap_or(false))
+            || wanted.is_some_and(|device| device != self.__dlpack_device__())
+        {
+            return Err(PyBufferError::new_err(
+                "this array can be shared on its own GPU, but not copied",
+            ));
+        }
         dlpack::export(py, self.layout.clone(), self.ordinal(), self.shared()?.clone())
     }
 

@@ -1,7 +1,10 @@
 //! NumPy arrays as the kernels' views. The caller keeps the arrays alive.
 
 use std::mem::MaybeUninit;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use ferrolane::alloc::lock;
 use ferrolane_kernels::{Block, DType, HostMatrix, Output};
 use numpy::npyffi::{NPY_ARRAY_ALIGNED, NPY_ARRAY_C_CONTIGUOUS, NPY_ARRAY_WRITEABLE};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
@@ -84,10 +87,27 @@ impl Fingerprint {
         inspect(array, |layout, bytes| Self { layout, bytes: bytes.to_vec() })
     }
 
-    pub fn matches(&self, array: &Array<'_>) -> bool {
-        inspect(array, |layout, bytes| layout == self.layout && bytes == self.bytes)
-            .unwrap_or(false)
+    pub fn matches(&self, array: &Array<'_>, threads: usize) -> bool {
+        inspect(array, |layout, bytes| {
+            layout == self.layout && is_same(bytes, &self.bytes, threads)
+        })
+        .unwrap_or(false)
     }
+}
+
+/// With many centres, one thread would take as long over this as a GPU takes over the call.
+fn is_same(now: &[u8], before: &[u8], threads: usize) -> bool {
+    const SHARE: usize = 1 << 20;
+    if now.len() <= SHARE || now.len() != before.len() {
+        return now == before;
+    }
+    let (shares, differs) =
+        (Mutex::new(now.chunks(SHARE).zip(before.chunks(SHARE))), AtomicBool::new(false));
+    let next = || lock(&shares).next();
+    ferrolane_kernels::threads::run(threads.min(now.len() / SHARE), &|_| {
+        differs.fetch_or(std::iter::from_fn(next).any(|(now, before)| now != before), Relaxed);
+    });
+    !differs.into_inner()
 }
 
 fn inspect<T>(array: &Array<'_>, look: impl FnOnce(Layout, &[u8]) -> T) -> PyResult<T> {

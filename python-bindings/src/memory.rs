@@ -18,8 +18,7 @@ pub fn memory_snapshot(context: Option<&Settings>) -> PyResult<Option<String>> {
 
 #[pyfunction]
 pub fn trim(py: Python<'_>) -> PyResult<()> {
-    let runtime = settings::base().or_raise()?;
-    detached(py, || runtime.trim())
+    detached(py, || settings::every_runtime().for_each(ferrolane::Runtime::trim))
 }
 
 /// Changes the preset and the named settings, all or none. Live blocks stay with the old allocator.

@@ -57,11 +57,17 @@ impl Model {
     }
 
     /// Whether the arrays that it was made from would give the same model now.
-    fn matches(&self, first: &Bound<'_, PyAny>, second: &Bound<'_, PyAny>) -> bool {
+    fn matches(
+        &self,
+        first: &Bound<'_, PyAny>,
+        second: &Bound<'_, PyAny>,
+        context: Option<&Settings>,
+    ) -> bool {
+        let threads = settings::resolve(context).map_or(1, |(_, threads)| threads);
         self.sources
             .iter()
             .zip([first, second])
-            .all(|(source, now)| now.cast().is_ok_and(|now| source.matches(now)))
+            .all(|(source, now)| now.cast().is_ok_and(|now| source.matches(now, threads)))
     }
 
     /// Writes predictions, labels or, with `transform`, distances to `out`, which is on the side

@@ -13,7 +13,12 @@ use crate::errors::{OrRaise, invalid};
 use crate::logging::{detached, python_level};
 
 /// Every runtime that is stored here is leaked, since calls on other threads may be using it.
-static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(null_mut());
+static RUNTIME: AtomicPtr<Generation> = AtomicPtr::new(null_mut());
+
+struct Generation {
+    runtime: Runtime,
+    previous: Option<&'static Generation>,
+}
 
 /// What `set_config` and threadpoolctl have set. 0 means the environment's.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -25,17 +30,27 @@ const CPU: i64 = -2;
 /// The runtime that the environment and `memory.configure` describe.
 pub fn base() -> ferrolane::Result<&'static Runtime> {
     loop {
-        // SAFETY: a stored pointer is a leaked `Box`.
-        if let Some(runtime) = unsafe { RUNTIME.load(Acquire).as_ref() } {
+        if let Some(runtime) = every_runtime().next() {
             return Ok(runtime);
         }
-        let fresh = Box::leak(Box::new(Runtime::new(Config::from_env()?)));
-        _ = RUNTIME.compare_exchange(null_mut(), fresh, AcqRel, Acquire);
+        let fresh = Generation { runtime: Runtime::new(Config::from_env()?), previous: None };
+        _ = RUNTIME.compare_exchange(null_mut(), Box::leak(Box::new(fresh)), AcqRel, Acquire);
     }
 }
 
+fn newest() -> Option<&'static Generation> {
+    // SAFETY: a stored pointer is a leaked `Box`.
+    unsafe { RUNTIME.load(Acquire).as_ref() }
+}
+
+/// The base, and then those that it replaced, whose blocks may still be live.
+pub fn every_runtime() -> impl Iterator<Item = &'static Runtime> {
+    std::iter::successors(newest(), |each| each.previous).map(|each| &each.runtime)
+}
+
 pub fn replace_base(config: Config) {
-    RUNTIME.swap(Box::leak(Box::new(Runtime::new(config))), AcqRel);
+    let next = Generation { runtime: Runtime::new(config), previous: newest() };
+    RUNTIME.swap(Box::leak(Box::new(next)), AcqRel);
 }
 
 /// The runtime for a call under `context`.
@@ -44,7 +59,7 @@ pub fn runtime(context: Option<&Settings>) -> ferrolane::Result<Runtime> {
     Ok(base()?.with_device(device).with_threads(threads))
 }
 
-fn resolve(context: Option<&Settings>) -> ferrolane::Result<(Device, usize)> {
+pub fn resolve(context: Option<&Settings>) -> ferrolane::Result<(Device, usize)> {
     let config = base()?.config();
     let device = context.and_then(|context| context.device).unwrap_or(match DEVICE.load(Relaxed) {
         0 => config.device,

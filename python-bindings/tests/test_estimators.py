@@ -151,3 +151,11 @@ def test_the_gil_is_released_during_real_work(rng):
     while worker.is_alive():
         saw_it_halfway |= out[0] >= 0 > out[-1]
     assert saw_it_halfway
+
+
+def test_an_edit_in_place_is_noticed_in_a_large_model():
+    model = ferrolane.KMeans()
+    model.cluster_centers_, X = np.zeros((3000, 200)), np.ones((1, 200))
+    for row in (2999, 1500, 7):
+        model.cluster_centers_[row, -1] = 1
+        assert model.predict(X).tolist() == [row]

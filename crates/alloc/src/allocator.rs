@@ -1,9 +1,10 @@
 //! Presets, built: one card's device memory and pinned memory behind one handle.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
+use ferrolane_driver::process::ForkLocal;
 use ferrolane_driver::{Device, Stream};
 
 use crate::adaptors::{Budget, Limit, Prefetch, Statistics, Stats, Trace};
@@ -73,6 +74,7 @@ impl Allocator {
         }
         if let Some(path) = &config.trace {
             let path = path.to_string_lossy().replace("{pid}", &std::process::id().to_string());
+            let path = numbered(path);
             let trace = std::fs::File::create(&path).and_then(|file| Trace::new(stack, file));
             stack = Arc::new(trace.map_err(|error| AllocError::Trace(format!("{path}: {error}")))?);
         }
@@ -192,6 +194,15 @@ impl Allocator {
             budget.refund(bytes, || {});
         }
     }
+}
+
+/// `path` the first time, and then with `.1`, `.2` and so on, since earlier traces may still be open.
+fn numbered(path: String) -> String {
+    static OPENED: ForkLocal<Mutex<Vec<String>>> = ForkLocal::new();
+    let mut opened = crate::lock(OPENED.get());
+    let earlier = opened.iter().filter(|other| **other == path).count();
+    opened.push(path.clone());
+    if earlier == 0 { path } else { format!("{path}.{earlier}") }
 }
 
 fn supported(device: &Device, wanted: Preset) -> Preset {

@@ -46,8 +46,8 @@ pub use config::{BadSetting, MemoryConfig, Preset};
 pub use direct::Direct;
 pub use error::{AllocError, OutOfMemory, RefusedBy};
 pub use ferrolane_driver::{
-    Device, DevicePtr, DriverError, Event, PointerInfo, PointerKind, Stream, StreamHandle,
-    Unavailable,
+    Cause, Device, DeviceInfo, DevicePtr, DriverError, Event, PointerInfo, PointerKind, Stream,
+    StreamHandle, Unavailable,
 };
 pub use growable::GrowableBuffer;
 pub use pinned::{PinnedBuffer, PinnedCache, PinnedStats};

@@ -84,6 +84,7 @@ impl Error {
     }
 }
 
+#[doc(hidden)]
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
@@ -99,6 +100,7 @@ impl From<DriverError> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<NoMemory> for Error {
     fn from(NoMemory { rows, columns }: NoMemory) -> Self {
         Self::OutOfHostMemory { rows, columns }

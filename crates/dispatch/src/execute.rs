@@ -1,6 +1,5 @@
 //! The path of every call: validate the shape, plan, execute, fall back if need be, record.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use ferrolane_kernels::{Found, HostMatrix, RowOp};
@@ -8,9 +7,10 @@ use ferrolane_kernels::{Found, HostMatrix, RowOp};
 use crate::call::{self, Call, Reason, Route};
 use crate::config::Device;
 use crate::error::{Error, Result, require_finite};
-use crate::gpu::{self, Destination, Engine};
+use crate::gpu::{self, Destination};
 use crate::input::DeviceView;
-use crate::planner::{self, Estimate, Fit, Options, Shape, Work};
+use crate::planner::{Options, Shape, Work};
+use crate::route::{Choice, choose};
 use crate::runtime::Runtime;
 use crate::sink::{Queue, Sink};
 use crate::watch::Watch;
@@ -60,7 +60,7 @@ pub fn on_host(
     finish(runtime, Call { method, rows, route, reason, elapsed: end - start }, queue.found())
 }
 
-/// Runs `op` over data that is on a GPU, whatever the device setting. There is no fallback.
+/// Runs `op` over data that is on a GPU, unless the settings name another card. There is no fallback.
 pub fn on_device<X>(
     runtime: &Runtime,
     method: &'static str,
@@ -100,25 +100,6 @@ fn finish(runtime: &Runtime, call: Call, found: Found) -> Result<()> {
     if runtime.assume_finite { Ok(()) } else { require_finite("X", found) }
 }
 
-/// The input of a fit.
-#[derive(Clone, Debug)]
-pub enum Input<'a> {
-    /// In host memory.
-    Host(HostMatrix<'a>),
-    /// On a GPU, with any element type.
-    Device(DeviceView<'a, u8>),
-}
-
-impl Input<'_> {
-    /// Rows and columns.
-    pub fn shape(&self) -> (usize, usize) {
-        match self {
-            Self::Host(x) => (x.rows(), x.cols()),
-            Self::Device(x) => x.shape(),
-        }
-    }
-}
-
 pub(crate) fn record_fit(
     method: &'static str,
     rows: usize,
@@ -126,65 +107,4 @@ pub(crate) fn record_fit(
     began: Instant,
 ) {
     call::record(Call { method, rows, route, reason, elapsed: began.elapsed() });
-}
-
-/// Where a call on host data runs, and why.
-struct Choice {
-    /// Present unless the route is the CPU.
-    engine: Option<Arc<Engine>>,
-    route: Route,
-    reason: Reason,
-    /// What the planner chose among, if it was asked.
-    options: Option<Options>,
-}
-
-/// The engine that a fit of host data runs on, if any, and why.
-pub(crate) fn choose_for_fit(runtime: &Runtime, fit: Fit) -> Result<(Option<Arc<Engine>>, Reason)> {
-    let (threads, cpu) = (runtime.threads, fit.on_cpu(runtime.threads, runtime.config().simd));
-    let choice = choose(runtime, cpu, |engine| {
-        let options = Options { cpu, gpu: fit.on_gpu(threads, engine), spare: 0.0, shape: None };
-        (options, gpu::staged_for_upload(fit.uploaded as usize, threads))
-    })?;
-    Ok((choice.engine, choice.reason))
-}
-
-/// `describe` gives the options, and the pinned memory that the GPU would need.
-fn choose(
-    runtime: &Runtime,
-    cpu: Estimate,
-    describe: impl FnOnce(Option<&Engine>) -> (Options, usize),
-) -> Result<Choice> {
-    let (ordinal, mut options) = (runtime.ordinal(), None);
-    let plan = || {
-        #[cfg(feature = "simulator")]
-        if runtime.prefers_gpu {
-            return Ok((runtime.engine(ordinal).map_err(why_not)?, Route::Gpu, Reason::Faster));
-        }
-        if planner::is_small(cpu) {
-            return Err(Reason::Small);
-        }
-        let started = runtime.started(ordinal).transpose().map_err(why_not)?;
-        let (engine, (described, pinned)) = (started.as_deref(), describe(started.as_deref()));
-        let stays_warm = engine.and_then(|engine| engine.allocator.config().idle_release);
-        let warming = planner::warming_cost(engine, pinned);
-        let route = runtime.planner().choose(options.insert(described), warming, stays_warm)?;
-        Ok((runtime.engine(ordinal).map_err(why_not)?, route, Reason::Faster))
-    };
-    let on_gpu = match runtime.device {
-        Device::Cpu => Err(Reason::Requested),
-        Device::Gpu(_) => Ok((runtime.engine(ordinal)?, Route::Gpu, Reason::Requested)),
-        Device::Auto => plan(),
-    };
-    Ok(match on_gpu {
-        Ok((engine, route, reason)) => Choice { engine: Some(engine), route, reason, options },
-        Err(reason) => Choice { engine: None, route: Route::Cpu, reason, options },
-    })
-}
-
-fn why_not(error: Error) -> Reason {
-    match error {
-        Error::NoGpu(why) => Reason::NoGpu(why),
-        Error::Gpu(error) => Reason::GpuFailed(error),
-        other => unreachable!("starting a GPU does not fail with {other:?}"),
-    }
 }

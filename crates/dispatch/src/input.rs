@@ -23,6 +23,7 @@ use sealed::Sealed;
 /// A type that input may have: a float, an integer of up to 64 bits, or `bool`.
 pub trait Element: Sealed + Copy + Send + Sync + 'static {
     /// What NumPy promotes this type and `f32` to.
+    #[doc(hidden)]
     type WithF32: Float;
 }
 
@@ -32,6 +33,7 @@ pub trait Float: Element + bytemuck::Pod + Into<f64> {
     type With<X: Element>: Float;
 
     /// Rounds to this type.
+    #[doc(hidden)]
     fn from_f64(value: f64) -> Self;
 }
 
@@ -200,5 +202,24 @@ impl<'a, X> DeviceView<'a, X> {
         let to = unsafe { Destination::device(out.ptr()) };
         on_device(runtime, method, op, self, to, &Watch::default())?;
         Ok(out)
+    }
+}
+
+/// The input of a fit.
+#[derive(Clone, Debug)]
+pub enum Input<'a> {
+    /// In host memory.
+    Host(HostMatrix<'a>),
+    /// On a GPU, with any element type.
+    Device(DeviceView<'a, u8>),
+}
+
+impl Input<'_> {
+    /// Rows and columns.
+    pub fn shape(&self) -> (usize, usize) {
+        match self {
+            Self::Host(x) => (x.rows(), x.cols()),
+            Self::Device(x) => x.shape(),
+        }
     }
 }

@@ -26,6 +26,7 @@ mod input;
 mod kmeans;
 mod linear;
 mod planner;
+mod route;
 mod runtime;
 #[allow(unsafe_code)]
 mod sink;
@@ -51,8 +52,9 @@ pub use watch::Progress;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::config::{log_level, parse_threads};
-    pub use crate::execute::{Input, on_device, on_host};
+    pub use crate::execute::{on_device, on_host};
     pub use crate::gpu::Destination;
+    pub use crate::input::Input;
     pub use crate::kmeans::fit::{fit as fit_kmeans, sum_by_label};
     pub use crate::kmeans::lloyd::Plan;
     pub use crate::kmeans::seeding::Start;

@@ -10,7 +10,7 @@ use crate::driver::{Driver, Result};
 use crate::error::{DriverError, Unavailable};
 use crate::process::Generation;
 use crate::stream::Stream;
-use crate::types::{FunctionHandle, Grid, ModuleHandle};
+use crate::types::{DeviceInfo, DevicePtr, FunctionHandle, Grid, ModuleHandle, PointerInfo};
 
 /// A PTX module that is embedded in the program.
 #[derive(Debug)]
@@ -30,7 +30,7 @@ pub struct Kernel {
     pub name: &'static CStr,
 }
 
-/// A shared handle to one card. It dereferences to its [`Driver`].
+/// A shared handle to one card. Nobody may reset its primary context.
 #[derive(Clone, Debug)]
 pub struct Device(Arc<Inner>);
 
@@ -57,8 +57,30 @@ impl Device {
         }))
     }
 
+    /// The card's properties.
+    #[inline]
+    pub fn info(&self) -> &DeviceInfo {
+        self.0.driver.info()
+    }
+
+    /// Bytes of device memory that no process holds.
+    pub fn free_memory(&self) -> Result<usize> {
+        self.0.driver.free_memory()
+    }
+
+    /// Classifies any address.
+    pub fn pointer_info(&self, ptr: DevicePtr) -> Result<PointerInfo> {
+        self.0.driver.pointer_info(ptr)
+    }
+
+    /// Waits for all work in the context.
+    pub fn synchronize(&self) -> Result<()> {
+        self.0.driver.synchronize()
+    }
+
     /// Whether this is a forked child, which must not take any lock that guards this card's state.
     #[inline]
+    #[doc(hidden)]
     pub fn is_inherited(&self) -> bool {
         self.0.born.is_inherited()
     }
@@ -69,6 +91,7 @@ impl Device {
     ///
     /// `P` has the layout of the kernel's one parameter, `grid` is what the kernel expects, and
     /// the memory that it touches is valid until it has run.
+    #[doc(hidden)]
     pub unsafe fn launch<P: bytemuck::NoUninit>(
         &self,
         kernel: Kernel,
@@ -106,6 +129,8 @@ impl Device {
     }
 }
 
+/// The raw calls, which are internal to Ferrolane.
+#[doc(hidden)]
 impl Deref for Device {
     type Target = dyn Driver;
 

@@ -10,6 +10,7 @@ const STICKY: [u32; 13] = [226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721
 /// A driver call that failed, or that was not made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{call} {cause}")]
+#[non_exhaustive]
 pub struct DriverError {
     /// The CUDA function.
     pub call: &'static str,

@@ -2,6 +2,8 @@
 //!
 //! [`Driver`] is the narrow boundary. [`Device::open`] puts the installed NVIDIA driver behind it,
 //! loaded at run time, or says why it cannot. [`Stream`] and [`Event`] own their handles.
+//!
+//! Apart from what `ferrolane-alloc` re-exports, this crate is internal and may change in any release.
 
 // The whole crate is the boundary to a C library.
 #![allow(unsafe_code)]

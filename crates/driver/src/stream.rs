@@ -104,6 +104,7 @@ impl Stream {
 
     /// Whether holding a clone keeps the stream alive.
     #[inline]
+    #[doc(hidden)]
     pub fn is_owned(&self) -> bool {
         matches!(self.0.origin, Origin::Made | Origin::Adopted(_))
     }

@@ -26,6 +26,9 @@ class Info:
         return "\n".join(f"{name.replace('_', ' '):<12}{value}" for name, value in facts.items())
 
 
+Info.__module__ = "ferrolane"
+
+
 def info() -> Info:
     """Describe the machine and the settings. This starts CUDA, unless the device is "cpu"."""
     machine = _ferrolane.describe(context.get())

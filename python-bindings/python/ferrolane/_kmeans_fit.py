@@ -98,12 +98,16 @@ def _fit(
     self._n_threads = _compat.openmp_threads()
 
 
+def given_centers(self: Any, features: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    centers = check_array(to_host(self.init), dtype=dtype)
+    self._validate_center_shape(np.empty((0, features)), centers)
+    return np.asarray(centers)
+
+
 def _starts(self: Any, weights: NDArray[Any], features: int) -> list[Any]:
     random, rows, k = check_random_state(self.random_state), len(weights), int(self.n_clusters)
     if not isinstance(self.init, str):
-        centers = check_array(to_host(self.init), dtype=weights.dtype)
-        self._validate_center_shape(np.empty((0, features)), centers)
-        return [centers]
+        return [given_centers(self, features, weights.dtype)]
     chances, runs = weights / weights.sum(), range(self._n_init)
     if self.init == "random":
         return [random.choice(rows, size=k, replace=False, p=chances).tolist() for _ in runs]

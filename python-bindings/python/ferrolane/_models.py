@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ._config import context
 from ._ferrolane import Model
 from ._handover import HandOver, Reason
 
@@ -38,7 +39,11 @@ def cached(
     key = id(estimator)
     scalar = np.ndarray if isinstance(second, np.ndarray) and second.ndim else second
     entry = _entries.get(key)
-    if entry and entry.scalar is scalar and entry.fitted.native.matches(first, second):
+    if (
+        entry
+        and entry.scalar is scalar
+        and entry.fitted.native.matches(first, second, context.get())
+    ):
         return entry.fitted
     fitted = build(first, second)
     # An array with no dimensions can change and is not compared, so it is not cached.

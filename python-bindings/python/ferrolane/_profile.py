@@ -28,6 +28,8 @@ class Call:
     seconds: float
 
 
+Call.__module__ = "ferrolane"
+
 observers: list[Callable[[Call], None]] = []
 
 
@@ -95,6 +97,9 @@ class Profile:
 
     def __repr__(self) -> str:
         return str(Summary(self.calls))
+
+
+Profile.__module__ = "ferrolane"
 
 
 @contextmanager

@@ -195,3 +195,20 @@ fn a_malformed_line_is_reported_by_number() {
     assert!(problem("1,t,allocate,0x10,8,192,0").starts_with("line 9: there are more fields"));
     assert!(trace::parse(b"").unwrap_err().contains("no line has the header"));
 }
+
+#[test]
+fn a_second_allocator_traces_to_a_file_of_its_own() {
+    let (folder, simulator) = (tempfile::tempdir().unwrap(), crate::support::simulator());
+    let config = crate::support::memory(&format!("trace={}/run.csv", folder.path().display()));
+    let stream = ferrolane::alloc::Stream::new(simulator.device()).unwrap();
+    for bytes in [111, 222] {
+        let allocator = ferrolane::alloc::Allocator::new(
+            simulator.device(),
+            ferrolane::alloc::Preset::Cuda,
+            &config,
+        );
+        drop(allocator.unwrap().buffer::<u8>(bytes, &stream));
+    }
+    let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
+    assert!(read("run.csv").contains(",111,") && read("run.csv.1").contains(",222,"));
+}

@@ -53,6 +53,7 @@ impl Simd {
     }
 
     /// Bytes in one vector.
+    #[doc(hidden)]
     pub fn width(self) -> usize {
         self.facts().1
     }

@@ -7,11 +7,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
 
 from .. import _compat
-from .._device import to_host
-from .._kmeans_fit import refuse_what_is_not_covered, say, warn_if_too_few
+from .._kmeans_fit import given_centers, refuse_what_is_not_covered, say, warn_if_too_few
 from . import _passes, _seeding
 from ._graph import Lazy, each, fetch, keep, total
 from ._lloyd import Lloyd
@@ -54,9 +53,7 @@ def fit(self: Any, X: Any, sample_weight: Any) -> None:
 def _given_centers(self: Any, header: Any, dtype: np.dtype[Any]) -> Floats | None:
     if isinstance(self.init, str):
         return None
-    centers = check_array(to_host(self.init), dtype=dtype)
-    self._validate_center_shape(header, centers)
-    return np.array(centers, np.float64)
+    return given_centers(self, header.shape[1], dtype).astype(np.float64)
 
 
 def _starts(self: Any, blocks: list[Lazy], dtype: np.dtype[Any]) -> Iterator[Floats]:

@@ -28,7 +28,7 @@ class Run(NamedTuple):
 @dataclass(frozen=True)
 class Lloyd:
     blocks: list[Lazy]
-    """None is empty."""
+    """No block is empty."""
     spread: Moments
     """Of X, without weights."""
     max_iter: int

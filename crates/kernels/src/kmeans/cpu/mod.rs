@@ -16,6 +16,9 @@ use crate::op::Found;
 use crate::panel::{self, GROUP};
 use crate::simd::{MAX_LANES, Real, Vector, Vectorised, low_bits};
 
+/// From this many centres, and up to this many features, screening pays even for one row.
+const ALWAYS_SCREENED: (usize, usize) = (64, 128);
+
 /// Labels each row.
 pub struct Assign<'a, T> {
     centres: &'a Centres,
@@ -62,7 +65,13 @@ impl<T: Real> Vectorised<T> for Assign<'_, T> {
 
     #[inline(always)]
     fn run<V: Vector<T = T>>(mut self) -> Found {
-        if !panel::suits(self.x.rows(), self.x.cols()) {
+        let rows =
+            if self.centres.count() >= ALWAYS_SCREENED.0 && self.x.cols() <= ALWAYS_SCREENED.1 {
+                usize::MAX
+            } else {
+                self.x.rows()
+            };
+        if !panel::suits(rows, self.x.cols()) {
             for row in 0..self.x.rows() {
                 self.confirm(row, 0..self.centres.count());
             }
