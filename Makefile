@@ -18,7 +18,7 @@ wheel: $(TOOLS)
 lint: $(TOOLS)
 	cargo fmt --all --check
 	DOCS_RS=1 cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
-	DOCS_RS=1 RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --lib --workspace --exclude ferrolane-python
+	DOCS_RS=1 RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --lib --workspace --all-features
 	$(BIN)/python scripts/build_ptx.py --check
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check

@@ -1,6 +1,6 @@
 //! KMeans predict, score and transform, and the passes of a fit.
 //!
-//! A label is defined in [`exact`]. It is found by a fast [`screen`], and rows that the screen
+//! A label is defined in `exact.rs`. It is found by a fast screen, and rows that the screen
 //! cannot decide are confirmed by the definition.
 
 #[allow(unsafe_code)]
