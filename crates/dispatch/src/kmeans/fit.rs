@@ -95,7 +95,8 @@ pub fn fit_batches(
     fitter.finish(rows, route)
 }
 
-/// One block's share of an iteration whose rows are in many processes. See [`Passes::sum_by`].
+/// One block's share of an iteration whose rows are in many processes. For each cluster,
+/// it has the weighted offsets from `origin`, and then the weight.
 pub fn sum_by_label(
     runtime: &Runtime,
     x: HostMatrix<'_>,
