@@ -23,9 +23,9 @@ sanitize() {
     step compute-sanitizer --error-exitcode 1 --tool "$@" --ignored --test-threads 1 --skip fork
 }
 
-# Several tests ask for errors that the API reports, and one reads so much that it would take minutes.
+# Several tests ask for errors that the API reports.
 stage_memcheck() {
-    sanitize memcheck --report-api-errors no suite --skip past_two_to_the_31
+    sanitize memcheck --report-api-errors no suite
 }
 
 stage_racecheck() {

@@ -299,9 +299,7 @@ def exit_many_times(device, times):
 
 
 def test_exiting_with_live_buffers_and_a_busy_thread_gives_status_0(device, python):
-    # On the GPU, each time starts CUDA.
-    times = 32 if device == "gpu" else 100
-    done = run(python, exit_many_times, device, times, FERROLANE_THREADS="3")
+    done = run(python, exit_many_times, device, 100, FERROLANE_THREADS="3")
     assert "panicked" not in done.stderr
 
 
