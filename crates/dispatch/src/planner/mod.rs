@@ -174,4 +174,15 @@ mod tests {
         assert_eq!(routes(&planner, &options, [2.0, 5.0, 9.0], 20).pop(), Some(Route::Cpu));
         assert_eq!(routes(&planner, &options, [2.0, 1.0, 9.0], 999).pop(), Some(Route::Gpu));
     }
+
+    #[test]
+    fn a_route_that_noise_unseats_is_soon_back_and_one_that_stays_slow_costs_little() {
+        let (planner, options) = (Planner::default(), options(1.3, 1.0, 0.0));
+        let (quiet, busy) = ([1.3, 1.0, 9.0], [1.3, 3.5, 9.0]);
+        assert_eq!(routes(&planner, &options, quiet, 9).pop(), Some(Route::Gpu));
+        assert_eq!(routes(&planner, &options, busy, 6).pop(), Some(Route::Cpu));
+        assert_eq!(routes(&planner, &options, quiet, 24)[20..], [Route::Gpu; 4]);
+        let taken = routes(&planner, &options, busy, 1000);
+        assert!(taken.iter().map(|&route| busy[route as usize]).sum::<f64>() < 1300.0 * 1.02);
+    }
 }

@@ -16,6 +16,9 @@ const COULD_WIN: f64 = 3.0;
 /// The calls that a route gets before it is judged. The first may have loaded a kernel.
 const TRIES: u32 = 2;
 
+/// A route's time is the median of this many calls. More outlast longer noise, and follow a change later.
+const WINDOW: usize = 5;
+
 /// The share of a shape's time that goes to trying a slower route again, in case things have changed.
 const RETRY_SHARE: f64 = 0.01;
 
@@ -51,7 +54,9 @@ impl Shape {
 #[derive(Clone, Copy, Debug, Default)]
 struct Record {
     /// Seconds for each row, in the last calls.
-    recent: [f64; 3],
+    recent: [f64; WINDOW],
+    /// The same in the fastest call.
+    least: f64,
     calls: u32,
     /// How often it was chosen only to try it.
     tries: u32,
@@ -60,9 +65,9 @@ struct Record {
 }
 
 impl Record {
-    /// The median, or the lower of two.
+    /// The median, or the lower of the middle two.
     fn seconds_per_row(&self) -> Option<f64> {
-        let (mut times, count) = (self.recent, (self.calls as usize).min(3));
+        let (mut times, count) = (self.recent, (self.calls as usize).min(WINDOW));
         times[..count].sort_by(f64::total_cmp);
         count.checked_sub(1).map(|last| times[last / 2])
     }
@@ -87,17 +92,22 @@ impl Trials {
             records[i].seconds_per_row().map_or(guesses[i], |each| each * rows)
         });
         let best = (0..3).min_by(|&a, &b| times[a].total_cmp(&times[b])).unwrap_or(0);
+        let is_new = |i: usize| records[i].calls < TRIES && records[i].tries < 2 * TRIES;
+        // By its fastest call, so that a route which a noisy spell has unseated is soon back.
+        let is_stale = |i: usize| {
+            let loss = (records[i].least * rows - times[best]).max(0.1 * times[best]);
+            records[i].neglected * RETRY_SHARE > f64::from(TRIES) * loss
+        };
         let is_due = |&i: &usize| {
-            let is_new = records[i].calls < TRIES && records[i].tries < 2 * TRIES;
-            let is_stale = records[i].neglected * RETRY_SHARE
-                > (times[i] - times[best]).max(0.1 * times[best]);
             let could_win =
                 hopes.is_some_and(|hopes| hopes[i].min(times[i]) <= COULD_WIN * times[best]);
-            i != best && could_win && (is_new || is_stale)
+            i != best && could_win && (is_new(i) || is_stale(i))
         };
         let tried = (0..3).find(is_due).filter(|_| records[best].calls >= TRIES);
-        if let Some(record) = tried.map(|index| &mut records[index]) {
-            (record.tries, record.neglected) = (record.tries.saturating_add(1), 0.0);
+        if let Some(i) = tried {
+            // A retry is judged by its own calls alone.
+            let record = if is_new(i) { records[i] } else { Record::default() };
+            records[i] = Record { tries: record.tries + 1, neglected: 0.0, ..record };
         }
         let chosen = tried.unwrap_or(best);
         (ROUTES[chosen], times[0] - times[chosen])
@@ -111,7 +121,9 @@ impl Trials {
         records.iter_mut().for_each(|record| record.neglected += seconds);
         let record = &mut records[route as usize];
         record.recent.rotate_right(1);
-        record.recent[0] = seconds / shape.size.exp2();
+        let each = seconds / shape.size.exp2();
+        record.recent[0] = each;
+        record.least = if record.calls == 0 { each } else { record.least.min(each) };
         (record.calls, record.neglected) = (record.calls.saturating_add(1), 0.0);
     }
 }
