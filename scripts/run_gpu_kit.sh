@@ -74,6 +74,7 @@ stage_speed() {
     step ferrolane-bench predict --device cpu,gpu "${many[@]}"
     step ferrolane-bench predict --device gpu --resident "${large[@]}"
     step ferrolane-bench predict --device gpu --resident "${many[@]}"
+    step ferrolane-bench callers --device auto,gpu
     step ferrolane-bench fit --device cpu,gpu,auto --shape 50000x128,1562500x16,500000x128,244140x1024
 }
 

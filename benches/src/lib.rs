@@ -1,6 +1,7 @@
 //! The parts of `ferrolane-bench`, one module for each command.
 
 pub mod alloc;
+pub mod callers;
 pub mod ceilings;
 pub mod fit;
 pub mod footprint;

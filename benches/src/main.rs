@@ -3,7 +3,9 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use ferrolane_bench::{Result, alloc, ceilings, fit, footprint, predict, replay, soak, workload};
+use ferrolane_bench::{
+    Result, alloc, callers, ceilings, fit, footprint, predict, replay, soak, workload,
+};
 
 /// Benchmarks of Ferrolane. Managed presets run only when they are named.
 #[derive(Parser)]
@@ -14,6 +16,8 @@ enum Command {
     Predict(workload::Arguments),
     /// Time fit, and check the answers
     Fit(workload::Arguments),
+    /// Count the small predicts that several threads make on one model
+    Callers(callers::Arguments),
     /// Time allocate + free of random sizes among many live blocks
     Alloc(alloc::Arguments),
     /// Replay an allocation trace of ours or of RMM's
@@ -30,6 +34,7 @@ fn run(command: Command) -> Result<()> {
         Command::Ceilings => ceilings::run(),
         Command::Predict(arguments) => workload::run::<predict::Predict>(&arguments),
         Command::Fit(arguments) => workload::run::<fit::Fit>(&arguments),
+        Command::Callers(arguments) => callers::run(&arguments),
         Command::Alloc(arguments) => alloc::run(&arguments),
         Command::Replay(arguments) => replay::run(&arguments),
         Command::Footprint => footprint::run(),

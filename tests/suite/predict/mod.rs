@@ -1,4 +1,5 @@
 mod bad_input;
+mod concurrency;
 mod exactness;
 mod faults;
 mod half_precision;
