@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 CRATE = Path(__file__).resolve().parent.parent / "crates" / "kernels"
 NVIDIA = Path(sysconfig.get_path("purelib")) / "nvidia"
-TILES = ("thin", "few", "some", "many")
+TILES = ("slim", "thin", "few", "some", "many")
 LINEAR = ("linear_vector", "linear_rows", "linear_strided")
 
 # Source file -> {kernel name: VARIANT}

@@ -130,10 +130,10 @@ pub(crate) type Pair = [Kernel; 2];
 /// The [`Pair`] that `scripts/build_ptx.py` built under this name. Each kernel is a module of its
 /// own, so that the driver compiles only those that a process uses.
 macro_rules! kernels {
-    ($name:literal) => {
+    ($name:expr) => {
         [$crate::gpu::kernels!($name, "_f32"), $crate::gpu::kernels!($name, "_f64")]
     };
-    ($name:literal, $suffix:literal) => {
+    ($name:expr, $suffix:literal) => {
         ferrolane_driver::Kernel {
             module: &ferrolane_driver::Ptx {
                 name: concat!($name, $suffix),
@@ -186,8 +186,19 @@ impl Launch<'_> {
     }
 }
 
-/// One op's kernels in the four shapes of `tile.cuh`: thin, few, some and many.
-pub(crate) struct Tiles(pub [Pair; 4]);
+/// One op's kernels in the five shapes of `tile.cuh`: slim, thin, few, some and many.
+pub(crate) struct Tiles(pub [Pair; 5]);
+
+/// The [`Tiles`] that `scripts/build_ptx.py` built for an op.
+macro_rules! tiles {
+    ($op:literal) => {
+        $crate::gpu::tiles!($op: "_slim" "_thin" "_few" "_some" "_many")
+    };
+    ($op:literal: $($shape:literal)*) => {
+        $crate::gpu::Tiles([$($crate::gpu::kernels!(concat!($op, $shape))),*])
+    };
+}
+pub(crate) use tiles;
 
 impl Tiles {
     /// # Safety
@@ -196,11 +207,12 @@ impl Tiles {
     pub unsafe fn launch(&self, launch: &Launch<'_>, params: &Params) -> Result<(), DriverError> {
         let words = launch.x.dtype.size() / 4;
         let (shape, threads, rows) = match params.count as usize {
-            count if count <= GROUP && launch.x.cols <= 16 => (0, 256, 256),
-            count if count <= GROUP => (1, 128, 128),
+            ..=GROUP if launch.x.cols <= 4 => (0, 256, 1024),
+            ..=GROUP if launch.x.cols <= 16 => (1, 256, 512 / words),
+            ..=GROUP => (2, 128, 128),
             // Up to three passes of 32 vectors cost less than one of 128.
-            ..=96 => (2, 256, 256 / words),
-            _ => (3, 256, 128 / words),
+            count if count <= 96 => (3, 256, 256 / words),
+            _ => (4, 256, 128 / words),
         };
         let grid = Grid::new(launch.x.rows.div_ceil(rows), threads);
         // SAFETY: the caller's promise; the grid covers each row once.

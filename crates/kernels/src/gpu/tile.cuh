@@ -18,14 +18,18 @@ struct Shape {
 };
 
 // `Tiles` in `mod.rs` picks among these, and repeats their THREADS and ROWS.
-typedef Shape<256, 1, 1, 16, 0, SINGLE ? 4 : 2> thin;
+typedef Shape<256, 1, 4, 4, 0, SINGLE ? 3 : 2> slim;
+typedef Shape<256, 1, SINGLE ? 2 : 1, 16, 0, SINGLE ? 3 : 2> thin;
 typedef Shape<128, 1, 1, SINGLE ? 32 : 16, 1, SINGLE ? 5 : 4> few;
 typedef Shape<256, 4, SINGLE ? 4 : 2, 16, 4, 2> some;
 typedef Shape<256, 16, SINGLE ? 8 : 4, SINGLE ? 8 : 16, 4, SINGLE ? 2 : 1> many;
 typedef VARIANT Tile;
 
 __device__ inline i64 block_row() { return i64(blockIdx.x) * Tile::ROWS; }
-__device__ inline int thread_row() { return threadIdx.x / Tile::ACROSS * Tile::TALL; }
+// Within the block. Threads that load their own rows take adjacent ones, and so adjacent addresses.
+__device__ inline int thread_row(int r) {
+    return Tile::IS_THIN ? r * Tile::THREADS + threadIdx.x : threadIdx.x / Tile::ACROSS * Tile::TALL + r;
+}
 __device__ inline int thread_group() { return threadIdx.x % Tile::ACROSS; }
 
 // One thread's share of a tile of input, held in registers while the last tile is multiplied.
@@ -110,25 +114,31 @@ struct ModelShare {
 // For rows of at most DEPTH features, and one group. A row is only a few loads, so its thread
 // makes them itself, all at once, and nothing waits for a transposition.
 template <class Op>
-__device__ real sweep_thin(const Params& p, Op& op) {
+__device__ void sweep_thin(const Params& p, Op& op) {
     constexpr int WIDTH = 16 / sizeof(real), DEPTH = Tile::DEPTH;
     struct alignas(16) Load {
         real at[WIDTH];
     };
     __shared__ alignas(16) real model[(DEPTH + 1) * GROUP], shift[DEPTH];
-    const i64 row = block_row() + threadIdx.x;
-    const real* from = row_of(p, min(row, p.rows - 1));
     const int cols = p.cols;
-    Load x[DEPTH / WIDTH] = {};
+    const auto from = [&](int r) { return row_of(p, min(block_row() + thread_row(r), p.rows - 1)); };
+    Load x[Tile::TALL][DEPTH / WIDTH] = {};
     if (p.col_stride == 1 && cols % WIDTH == 0 && (i64(p.x) | p.row_stride * i64(sizeof(real))) % 16 == 0) {
 #pragma unroll
-        for (int i = 0; i < DEPTH / WIDTH; ++i) {
-            if (i * WIDTH < cols) x[i] = reinterpret_cast<const Load*>(from)[i];
+        for (int r = 0; r < Tile::TALL; ++r) {
+#pragma unroll
+            for (int i = 0; i < DEPTH / WIDTH; ++i) {
+                if (i * WIDTH < cols) x[r][i] = reinterpret_cast<const Load*>(from(r))[i];
+            }
         }
     } else {
 #pragma unroll
-        for (int j = 0; j < DEPTH; ++j) {
-            if (j < cols) x[j / WIDTH].at[j % WIDTH] = __ldg(from + j * p.col_stride);
+        for (int r = 0; r < Tile::TALL; ++r) {
+            const real* row = from(r);
+#pragma unroll
+            for (int j = 0; j < DEPTH; ++j) {
+                if (j < cols) x[r][j / WIDTH].at[j % WIDTH] = __ldg(row + j * p.col_stride);
+            }
         }
     }
     // The biases follow the features.
@@ -138,24 +148,30 @@ __device__ real sweep_thin(const Params& p, Op& op) {
     else if (Op::SHIFTS && mine >= Tile::THREADS - DEPTH) shift[mine % DEPTH] = mine % DEPTH < cols ? __ldg(p.shift + mine % DEPTH) : 0;
     __syncthreads();
 
-    real sums[GROUP], norm = 0;
+    real sums[Tile::TALL][GROUP], norms[Tile::TALL] = {};
 #pragma unroll
-    for (int c = 0; c < GROUP; ++c) sums[c] = model[DEPTH * GROUP + c];
+    for (int i = 0; i < Tile::TALL * GROUP; ++i) sums[i / GROUP][i % GROUP] = model[DEPTH * GROUP + i % GROUP];
 #pragma unroll
     for (int j = 0; j < DEPTH; ++j) {
-        if (j % 4 == 0 && j >= cols) break;
-        const real given = x[j / WIDTH].at[j % WIDTH], value = Op::SHIFTS ? fma(given, real(p.scale), shift[j]) : given;
-        norm = fma(value, value, norm);
+        if (j % (DEPTH / 4) == 0 && j >= cols) break;
 #pragma unroll
-        for (int c = 0; c < GROUP; ++c) sums[c] = Op::step(sums[c], value, model[j * GROUP + c]);
+        for (int r = 0; r < Tile::TALL; ++r) {
+            const real given = x[r][j / WIDTH].at[j % WIDTH], value = Op::SHIFTS ? fma(given, real(p.scale), shift[j]) : given;
+            norms[r] = fma(value, value, norms[r]);
+#pragma unroll
+            for (int c = 0; c < GROUP; ++c) sums[r][c] = Op::step(sums[r][c], value, model[j * GROUP + c]);
+        }
     }
 #pragma unroll
-    for (int c = 0; c < GROUP; ++c) op.take(p, 0, row, c, sums[c]);
-    return norm;
+    for (int r = 0; r < Tile::TALL; ++r) {
+#pragma unroll
+        for (int c = 0; c < GROUP; ++c) op.take(p, r, block_row() + thread_row(r), c, sums[r][c]);
+        if constexpr (Op::SHIFTS) op.take_norm(p, thread_row(r), norms[r]);
+    }
 }
 
 template <class Op>
-__device__ real sweep_tiles(const Params& p, Op& op) {
+__device__ void sweep_tiles(const Params& p, Op& op) {
     __shared__ alignas(32) real input_tile[Tile::DEPTH * Tile::PITCH];
     __shared__ alignas(32) real model_tile[ModelShare::SIZE];
     InputShare input(p);
@@ -187,7 +203,7 @@ __device__ real sweep_tiles(const Params& p, Op& op) {
             for (int j = 0; j < Tile::DEPTH; ++j) {
                 real x[Tile::TALL];
 #pragma unroll
-                for (int r = 0; r < Tile::TALL; ++r) x[r] = input_tile[j * Tile::PITCH + thread_row() + r];
+                for (int r = 0; r < Tile::TALL; ++r) x[r] = input_tile[j * Tile::PITCH + thread_row(r)];
 #pragma unroll
                 for (int c = 0; c < GROUP; ++c) {
                     const real value = model_tile[ModelShare::slot(j, thread_group(), c)];
@@ -207,16 +223,18 @@ __device__ real sweep_tiles(const Params& p, Op& op) {
 #pragma unroll
         for (int r = 0; r < Tile::TALL; ++r) {
 #pragma unroll
-            for (int c = 0; c < GROUP; ++c) op.take(p, r, block_row() + thread_row() + r, first + c, sums[r][c]);
+            for (int c = 0; c < GROUP; ++c) op.take(p, r, block_row() + thread_row(r), first + c, sums[r][c]);
         }
     }
-    return norm;
+    if constexpr (Op::SHIFTS) {
+        if (threadIdx.x < Tile::ROWS) op.take_norm(p, threadIdx.x, norm);
+    }
 }
 
 // Calls `op.take` with each sum of this thread's rows, vectors in rising order. If the op SHIFTS
-// its input, the first ROWS threads each get back the squared norm of one shifted row.
+// its input, one thread calls `op.take_norm` for each row: its own, unless several share it.
 template <class Op>
-__device__ real sweep(const Params& p, Op& op) {
-    if constexpr (Tile::IS_THIN) return sweep_thin(p, op);
-    else return sweep_tiles(p, op);
+__device__ void sweep(const Params& p, Op& op) {
+    if constexpr (Tile::IS_THIN) sweep_thin(p, op);
+    else sweep_tiles(p, op);
 }

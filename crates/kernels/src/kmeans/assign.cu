@@ -11,6 +11,8 @@ __device__ real margin(const Params& p, real squared_norm) {
     return squared_norm <= real(p.trusted) ? bound : infinity();
 }
 
+__shared__ real margins[Tile::ROWS];
+
 // For each of a thread's rows, the best two scores among the centres that this thread sees.
 struct Leaders {
     static constexpr bool SHIFTS = true;
@@ -29,6 +31,8 @@ struct Leaders {
         second[r] = min(second[r], max(score, best[r]));
         best[r] = min(best[r], score);
     }
+
+    __device__ static void take_norm(const Params& p, int row, real squared_norm) { margins[row] = margin(p, squared_norm); }
 };
 
 // The whole warp measures the candidates of each thread that has some: its best centre, or with
@@ -61,31 +65,33 @@ __device__ __noinline__ int confirm(const Params& p, i64 row, bool has_candidate
 }
 
 ENTRY(Tile::THREADS, Tile::BLOCKS) {
-    __shared__ real margins[Tile::ROWS];
-    if (p.redoes) {
+    // Only a model with many centres is screened on the tensor cores first.
+    if (!Tile::IS_THIN && p.redoes) {
         const i64 row = block_row() + threadIdx.x;
         if (!__syncthreads_or(threadIdx.x < Tile::ROWS && row < p.rows && static_cast<const int*>(p.out)[row * p.out_words] < 0)) return;
     }
     Leaders leaders;
-    const real norm = sweep(p, leaders);
-    if (threadIdx.x < Tile::ROWS) margins[threadIdx.x] = margin(p, norm);
+    sweep(p, leaders);
     if (Tile::ACROSS > 1) __syncthreads();
 
     const unsigned my_row_lanes = ((1u << Tile::ACROSS) - 1) << (threadIdx.x % WARP - thread_group());
 #pragma unroll
     for (int r = 0; r < Tile::TALL; ++r) {
-        const i64 row = block_row() + thread_row() + r;
+        const i64 row = block_row() + thread_row(r);
         real best = leaders.best[r];
 #pragma unroll
         for (int offset = 1; offset < Tile::ACROSS; offset *= 2) best = min(best, __shfl_xor_sync(ALL_LANES, best, offset));
         // Written so that a NaN makes every centre a candidate.
-        const real threshold = best + margins[thread_row() + r];
+        const real threshold = best + margins[thread_row(r)];
         const bool one = !(leaders.best[r] > threshold), more = !(leaders.second[r] > threshold);
-        const unsigned with_one = __ballot_sync(ALL_LANES, one) & my_row_lanes;
-        const unsigned with_more = __ballot_sync(ALL_LANES, more) & my_row_lanes;
-        const bool undecided = row < p.rows && (with_more != 0 || __popc(with_one) > 1);
-
-        int label = __shfl_sync(ALL_LANES, leaders.index[r], __ffs(with_one) - 1);
+        int label = leaders.index[r];
+        bool undecided = more;
+        if (Tile::ACROSS > 1) {
+            const unsigned with_one = __ballot_sync(ALL_LANES, one) & my_row_lanes;
+            undecided = (__ballot_sync(ALL_LANES, more) & my_row_lanes) != 0 || __popc(with_one) > 1;
+            label = __shfl_sync(ALL_LANES, label, __ffs(with_one) - 1);
+        }
+        undecided &= row < p.rows;
         if (__any_sync(ALL_LANES, undecided)) {
             const int confirmed = confirm(p, row, undecided && one, more, leaders.index[r]);
             label = undecided ? confirmed : label;

@@ -3,20 +3,10 @@
 use ferrolane_driver::{DriverError, Grid};
 
 use super::{Query, tensor};
-use crate::gpu::{Launch, Pair, Params, Tiles, kernels};
+use crate::gpu::{Launch, Pair, Params, Tiles, kernels, tiles};
 
-static ASSIGN: Tiles = Tiles([
-    kernels!("assign_thin"),
-    kernels!("assign_few"),
-    kernels!("assign_some"),
-    kernels!("assign_many"),
-]);
-static TRANSFORM: Tiles = Tiles([
-    kernels!("transform_thin"),
-    kernels!("transform_few"),
-    kernels!("transform_some"),
-    kernels!("transform_many"),
-]);
+static ASSIGN: Tiles = tiles!("assign");
+static TRANSFORM: Tiles = tiles!("transform");
 static TENSOR: [Pair; 2] = [kernels!("tensor"), kernels!("tensor_wide")];
 static NEAREST: Pair = kernels!("nearest");
 static DISTANCE: Pair = kernels!("distance");

@@ -14,7 +14,7 @@ constexpr int QUAD = 4, STREAMS = WARPS * QUAD, RANKS = 3, PER_SWEEP = SWEEP / Q
 
 // The steps for which centres are fetched ahead. Wide rows leave room for fewer warps to hide that
 // behind, and so for more registers.
-constexpr int AHEAD = VARIANT, BLOCKS = AHEAD > 2 ? 2 : 3;
+constexpr int AHEAD = VARIANT, BLOCKS = AHEAD > 2 ? 2 : SINGLE ? 4 : 3;
 
 constexpr int HEADER_BYTES = 1024;
 
@@ -116,6 +116,14 @@ __device__ inline void mma(float (&sums)[4], const uint4& rows, unsigned first, 
         : "r"(rows.x), "r"(rows.y), "r"(rows.z), "r"(rows.w), "r"(first), "r"(second));
 }
 
+// Merges two keys into the ranks. That takes eight comparisons, and one key at a time ten.
+__device__ inline void rank(float (&ranks)[RANKS], float one, float other) {
+    const float low = min(one, other), loser = max(ranks[0], low), runner_up = min(ranks[1], max(one, other));
+    ranks[0] = min(ranks[0], low);
+    ranks[1] = min(loser, runner_up);
+    ranks[2] = min(ranks[2], max(loser, runner_up));
+}
+
 // Fills `keys` for this thread's rows, which are every eighth from `lane / QUAD`.
 __device__ void screen(const Params& p, float (&keys)[2 * DOWN][RANKS]) {
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, step_count = steps(p), sweep_count = sweeps(p);
@@ -152,14 +160,13 @@ __device__ void screen(const Params& p, float (&keys)[2 * DOWN][RANKS]) {
             }
         }
 #pragma unroll
-        for (int c = 0; c < PER_SWEEP; ++c) {
+        for (int n = 0; n < ACROSS; ++n) {
 #pragma unroll
             for (int r = 0; r < 2 * DOWN; ++r) {
-                const unsigned score = __float_as_uint(sums[r / 2][c / 2][r % 2 * 2 + c % 2]);
-                const float key = __uint_as_float((score & score_bits) | (sweep * PER_SWEEP + c));
-                keys[r][2] = min(keys[r][2], max(keys[r][1], key));
-                keys[r][1] = min(keys[r][1], max(keys[r][0], key));
-                keys[r][0] = min(keys[r][0], key);
+                const auto key = [&](int c) {
+                    return __uint_as_float((__float_as_uint(sums[r / 2][n][r % 2 * 2 + c]) & score_bits) | (sweep * PER_SWEEP + 2 * n + c));
+                };
+                rank(keys[r], key(0), key(1));
             }
         }
     }

@@ -26,7 +26,7 @@ const CENTRES: std::ops::RangeInclusive<usize> = 33..=1 << 16;
 /// fit in no card's shared memory.
 const FEATURES: std::ops::RangeInclusive<usize> = 12..=1728;
 
-/// Up to this many features, three blocks share a multiprocessor.
+/// Up to this many features, three or more blocks share a multiprocessor.
 pub const NARROW: usize = 576;
 
 /// The score of padding, and of a repeated centre. An infinity could not carry a number.

@@ -4,7 +4,7 @@
 constexpr int THREADS = 256;
 
 // Independent loads in flight for each thread, which is what hides memory's latency.
-constexpr int ROWS_PER_TEAM = 4;
+constexpr int ROWS_PER_TEAM = 4, FEATURES_AT_ONCE = 4;
 
 __device__ void finish(const Params& p, i64 row, real sum) {
     sum += p.bias[0];
@@ -59,15 +59,43 @@ __device__ void linear_vector(const Params& p) { by_rows<16 / sizeof(real)>(p); 
 // Adjacent elements, however aligned.
 __device__ void linear_rows(const Params& p) { by_rows<1>(p); }
 
-// A thread for each row, which is coalesced for column-major input.
+// Adjacent threads take adjacent rows, which is coalesced for column-major input. The `p.team`
+// threads that share a row are in different warps.
 __device__ void linear_strided(const Params& p) {
-    const i64 row = i64(blockIdx.x) * THREADS + threadIdx.x;
-    if (row >= p.rows) return;
-    const real* x = row_of(p, row);
-    real sum = 0;
-#pragma unroll 16
-    for (i64 j = 0; j < p.cols; ++j) sum = fma(__ldg(x + j * p.col_stride), __ldg(p.values + j), sum);
-    finish(p, row, sum);
+    __shared__ real parts[ROWS_PER_TEAM][THREADS];
+    const int team = p.team, teams = THREADS / team, member = threadIdx.x / teams;
+    const i64 first = i64(blockIdx.x) * teams * ROWS_PER_TEAM + threadIdx.x % teams;
+
+    const real* rows[ROWS_PER_TEAM];
+    real sums[ROWS_PER_TEAM] = {};
+#pragma unroll
+    for (int r = 0; r < ROWS_PER_TEAM; ++r) rows[r] = row_of(p, min(first + r * teams, p.rows - 1));
+    for (i64 j = member; j < p.cols; j += FEATURES_AT_ONCE * team) {
+        real x[FEATURES_AT_ONCE][ROWS_PER_TEAM] = {}, coef[FEATURES_AT_ONCE] = {};
+#pragma unroll
+        for (int i = 0; i < FEATURES_AT_ONCE; ++i) {
+            if (j + i * team >= p.cols) break;
+            coef[i] = __ldg(p.values + j + i * team);
+#pragma unroll
+            for (int r = 0; r < ROWS_PER_TEAM; ++r) x[i][r] = __ldg(rows[r] + (j + i * team) * p.col_stride);
+        }
+#pragma unroll
+        for (int i = 0; i < FEATURES_AT_ONCE; ++i) {
+#pragma unroll
+            for (int r = 0; r < ROWS_PER_TEAM; ++r) sums[r] = fma(x[i][r], coef[i], sums[r]);
+        }
+    }
+    if (team > 1) {
+#pragma unroll
+        for (int r = 0; r < ROWS_PER_TEAM; ++r) parts[r][threadIdx.x] = sums[r];
+        __syncthreads();
+        if (member > 0) return;
+    }
+#pragma unroll
+    for (int r = 0; r < ROWS_PER_TEAM; ++r) {
+        for (int other = 1; other < team; ++other) sums[r] += parts[r][other * teams + threadIdx.x];
+        if (first + r * teams < p.rows) finish(p, first + r * teams, sums[r]);
+    }
 }
 
 ENTRY(THREADS) { VARIANT(p); }

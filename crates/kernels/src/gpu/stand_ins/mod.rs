@@ -26,7 +26,7 @@ enum Kind {
 /// Registers a stand-in for every kernel.
 pub fn register(simulator: &Simulator) {
     fit::register(simulator);
-    let tiles = ["_thin", "_few", "_some", "_many"];
+    let tiles = ["_slim", "_thin", "_few", "_some", "_many"];
     let families = [
         ("linear", &["_vector", "_rows", "_strided"][..], Kind::Linear),
         ("product", &tiles, Kind::Product),
