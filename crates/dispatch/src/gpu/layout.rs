@@ -18,8 +18,8 @@ const DIRECT_LANES: usize = 4;
 const DIRECT_CHUNK: usize = 16 << 20;
 
 /// When arithmetic outweighs the copy, chunks grow until they have this many rows to spread over
-/// the card, or reach this size.
-const HEAVY_CHUNK: (usize, usize) = (4096, 8 << 20);
+/// the card, or reach this size. Larger ones leave too few lanes to fill the bus.
+const HEAVY_CHUNK: (usize, usize) = (4096, 4 << 20);
 const HEAVY_MULTIPLY_ADDS_PER_BYTE: usize = 128;
 
 /// The most that all of a call's chunks take at once, unless one row is larger.
