@@ -179,6 +179,18 @@ impl DeviceArray {
         Ok(Self { layout, stream, owner: Owner::Theirs(array.unbind()) })
     }
 
+    /// Imports a row-major array that is ready on this one's stream.
+    fn on_same_stream(
+        &self,
+        array: Py<PyAny>,
+        ptr: DevicePtr,
+        typestr: &str,
+        shape: Vec<i64>,
+    ) -> PyResult<Self> {
+        let layout = Layout::new(ptr, parse_typestr(typestr)?, shape, None)?;
+        Ok(Self { layout, stream: self.stream.clone(), owner: Owner::Theirs(array) })
+    }
+
     /// A new row-major array from our allocator, on this one's card.
     fn empty_beside(&self, py: Python<'_>, shape: Vec<i64>, typestr: &str) -> PyResult<Self> {
         let mut layout = Layout::new(0, parse_typestr(typestr)?, shape, None)?;

@@ -24,7 +24,7 @@ def rng():
 def python(tmp_path):
     """Runs a new interpreter in an empty folder, with none of our variables but those given."""
 
-    def run(*arguments, stdin="", **variables):
+    def run(*arguments, stdin="", timeout=120, **variables):
         env = {name: value for name, value in os.environ.items() if "FERROLANE" not in name}
         for name in ("OMP_NUM_THREADS", "PYTEST_ADDOPTS"):
             env.pop(name, None)
@@ -35,7 +35,7 @@ def python(tmp_path):
             text=True,
             cwd=tmp_path,
             env=env | variables,
-            timeout=120,
+            timeout=timeout,
             check=False,
         )
 

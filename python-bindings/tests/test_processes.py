@@ -299,7 +299,8 @@ def exit_many_times(device, times):
 
 
 def test_exiting_with_live_buffers_and_a_busy_thread_gives_status_0(device, python):
-    done = run(python, exit_many_times, device, 100, FERROLANE_THREADS="3")
+    # On a GPU, each child starts CUDA.
+    done = run(python, exit_many_times, device, 100, timeout=400, FERROLANE_THREADS="3")
     assert "panicked" not in done.stderr
 
 

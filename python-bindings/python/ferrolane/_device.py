@@ -1,6 +1,7 @@
 """Arrays on the GPU: importing them, and making results of the same kind."""
 
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,29 @@ from ._ferrolane import DeviceArray, card_of
 
 _CUDA_DEVICE_TYPES = (2, 13)  # DLPack's numbers for plain and for managed memory
 _LEGACY_STREAM = 1
-_TORCH_TYPES = {
-    f"torch.{name}": np.dtype(name).str
+_TORCH_NAMES = {
+    name: np.dtype(name).str
     for kind in ("float", "int", "uint")
     for name in (f"{kind}{bits}" for bits in (8, 16, 32, 64))
     if name != "float8"
-} | {"torch.bool": "|b1", "torch.bfloat16": "bfloat16"}
+} | {"bool": "|b1", "bfloat16": "bfloat16"}
+
+
+@cache
+def _typestr_of(torch_type: object) -> str:
+    return _TORCH_NAMES.get(str(torch_type).removeprefix("torch."), str(torch_type))
+
+
+@cache
+def _torch_type_of(dtype: np.dtype[Any]) -> object:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
+def _torch_stream(card: int) -> Any:
+    torch = sys.modules["torch"]
+    # The public way builds a Stream object, which takes as long as a kernel's launch.
+    raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return raw(card) if raw else torch.cuda.current_stream(card).cuda_stream
 
 
 def _is(X: object, module: str, name: str) -> bool:
@@ -44,10 +62,9 @@ def borrow(X: Any) -> DeviceArray:
     """View X, behind the work that its library has queued on it."""
     if _is(X, "torch", "Tensor"):
         # Several times quicker than its DLPack export, which matters beside a 0.2 ms kernel.
-        X, name, card = X.resolve_neg(), str(X.dtype), X.get_device()
-        stream = sys.modules["torch"].cuda.current_stream(card).cuda_stream
-        layout = X.data_ptr(), _TORCH_TYPES.get(name, name), X.shape, X.stride()
-        return DeviceArray.on_their_stream(X, *layout, stream, card)
+        X, card = X.resolve_neg() if X.is_neg() else X, X.get_device()
+        layout = X.data_ptr(), _typestr_of(X.dtype), X.shape, X.stride()
+        return DeviceArray.on_their_stream(X, *layout, _torch_stream(card), card)
     # A Numba array has a stream of its own, which only the older interface names.
     card = None if _is_numba(X) else _dlpack_card(X)
     if card is not None:
@@ -64,16 +81,22 @@ def borrow(X: Any) -> DeviceArray:
     )
 
 
-def empty_like(X: Any, view: DeviceArray, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    """An array to write results to. Where it can be, it is made and owned by X's library."""
+def empty_like(
+    X: Any, view: DeviceArray, shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> tuple[Any, DeviceArray]:
+    """An array to write results to, and a view of it. If it can, X's library makes and owns it."""
     if _is(X, "torch", "Tensor"):
-        return X.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
+        out = X.new_empty(shape, dtype=_torch_type_of(dtype))
+        return out, view.on_same_stream(out, out.data_ptr(), dtype.str, shape)
     if _is(X, "cupy", "ndarray"):
         with X.device:
-            return sys.modules["cupy"].empty(shape, dtype)
-    if _is_numba(X):
-        return sys.modules["numba.cuda"].device_array(shape, dtype, stream=X.stream)
-    return view.empty_beside(shape, dtype.str)
+            out = sys.modules["cupy"].empty(shape, dtype)
+    elif _is_numba(X):
+        out = sys.modules["numba.cuda"].device_array(shape, dtype, stream=X.stream)
+    else:
+        out = view.empty_beside(shape, dtype.str)
+        return out, out
+    return out, borrow(out)
 
 
 def adopt(X: Any, result: Any) -> Any:

@@ -150,8 +150,8 @@ def fill(
         steps = ((piece, out[run]) for piece, run in rows.runs())
     else:
         view: Any = next(iter(rows.pieces))
-        out = _device.empty_like(X, view, (rows.length, *shape), dtype)
-        steps = ((view, out if isinstance(out, DeviceArray) else _device.borrow(out)),)
+        out, target = _device.empty_like(X, view, (rows.length, *shape), dtype)
+        steps = ((view, target),)
     for piece, part in steps:
         try:
             fitted.native.fill(piece, part, transform, double, context.get(), False)
