@@ -28,6 +28,10 @@ pub fn run() -> Result<()> {
     println!("after one plain allocation and free: {:.0}", used()?);
     stream.record()?.synchronize()?;
     println!("after one event: {:.0}", used()?);
+    let another = Stream::new(&device)?;
+    another.synchronize()?;
+    println!("with a second stream, as a pool has: {:.0}", used()?);
+    drop(another);
 
     let mut config = Config::from_env()?.memory;
     config.idle_release = Some(IDLE);

@@ -9,6 +9,7 @@ pub mod predict;
 pub mod replay;
 mod report;
 pub mod soak;
+pub mod timing;
 pub mod trace;
 pub mod workload;
 

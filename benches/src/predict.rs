@@ -4,7 +4,8 @@ use ferrolane::ndarray::{Array2, ArrayView1};
 use ferrolane::{Float, KMeans, LinearRegression};
 
 use crate::Result;
-use crate::workload::{Benchmark, Case, Timing, normal};
+use crate::timing::Contender;
+use crate::workload::{Benchmark, Case, normal};
 
 /// About this many multiply-adds go into checking evenly spread rows.
 const CHECK_WORK: usize = 4_000_000;
@@ -13,22 +14,20 @@ const CHECK_WORK: usize = 4_000_000;
 pub struct Predict;
 
 impl Benchmark for Predict {
-    fn time<F: Float>(case: &Case<'_, F>) -> Result<Timing> {
+    fn prepare<F: Float>(case: Case<'_, F>) -> Result<Contender<'_>> {
         let (x, vectors) = (case.x, normal::<F>(case.k.max(1), case.x.ncols(), false, 1)?);
         let linear =
             LinearRegression::from_coef(vectors.row(0), F::from_f64(0.0))?.on(case.runtime);
         let kmeans = KMeans::from_centers(&vectors)?.on(case.runtime);
-        let (timing, answers) = match (&case.resident, case.k) {
-            (Some(x), 0) => case
-                .time(|| linear.predict_device(x))
-                .and_then(|(t, y)| Ok((t, widen(y.to_vec()?)))),
-            (Some(x), _) => case
-                .time(|| kmeans.predict_device(x))
-                .and_then(|(t, y)| Ok((t, widen(y.to_vec()?)))),
-            (None, 0) => case.time(|| linear.predict(x)).map(|(t, y)| (t, widen(y))),
-            (None, _) => case.time(|| kmeans.predict(x)).map(|(t, y)| (t, widen(y))),
+        let (contender, answers) = match (case.resident, case.k) {
+            (Some(x), 0) => Contender::new(move || linear.predict_device(&x))
+                .and_then(|(c, y)| Ok((c, widen(y.to_vec()?)))),
+            (Some(x), _) => Contender::new(move || kmeans.predict_device(&x))
+                .and_then(|(c, y)| Ok((c, widen(y.to_vec()?)))),
+            (None, 0) => Contender::new(move || linear.predict(x)).map(|(c, y)| (c, widen(y))),
+            (None, _) => Contender::new(move || kmeans.predict(x)).map(|(c, y)| (c, widen(y))),
         }?;
-        check(x, &vectors, case.k, |row| answers[row]).map(|()| timing)
+        check(x, &vectors, case.k, |row| answers[row]).map(|()| contender)
     }
 
     fn passes(_: usize) -> f64 {

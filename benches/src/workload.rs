@@ -1,26 +1,26 @@
 //! What `predict` and `fit` share: their options, their data, and the loop over every combination.
 
 use std::str::FromStr;
-use std::time::Instant;
 
 use ferrolane::alloc::{Preset, Stream};
 use ferrolane::ndarray::{Array2, ShapeBuilder};
-use ferrolane::{Config, Device, DeviceView, Float, KMeans, Route, Runtime};
+use ferrolane::{Config, Device, DeviceView, Float, KMeans, Runtime};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 
+use crate::Result;
 use crate::ceilings::Ceilings;
 use crate::report::{Format, Report, rounded};
-use crate::{Result, median_within};
+use crate::timing::{Contender, round};
 
 /// The calls in which `auto` tries its routes, which are not timed.
 const SETTLING_CALLS: usize = 8;
 
-/// While `auto` takes more than this share of the best time, every device is timed again, up to
-/// this many times in all. Each keeps its lowest median, so that a noisy moment decides nothing.
+/// While `auto` takes more than this share of the best time, every device gets another round of
+/// calls, up to this many in all. Each median is over all its rounds.
 const CLOSE_ENOUGH: f64 = 1.1;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 16;
 
 /// What to time. Lists are comma-separated, and every combination runs.
 #[derive(clap::Args)]
@@ -88,31 +88,14 @@ pub struct Case<'a, F> {
     pub k: usize,
     /// What to run on.
     pub runtime: &'a Runtime,
-    seconds: f64,
 }
-
-/// The first call's time and the warm median, in seconds.
-pub struct Timing(f64, f64);
 
 /// A kind of call.
 pub trait Benchmark {
-    /// Times it, and checks its answer.
-    fn time<F: Float>(case: &Case<'_, F>) -> Result<Timing>;
+    /// Makes the first call, and checks its answer.
+    fn prepare<F: Float>(case: Case<'_, F>) -> Result<Contender<'_>>;
     /// How many times it must read the input.
     fn passes(k: usize) -> f64;
-}
-
-impl<F> Case<'_, F> {
-    /// Times `call`, and returns one of its results.
-    pub fn time<T>(&self, call: impl Fn() -> ferrolane::Result<T>) -> Result<(Timing, T)> {
-        let start = Instant::now();
-        let result = call()?;
-        let first = start.elapsed().as_secs_f64();
-        if self.runtime.config().device == Device::Auto && self.runtime.allocator().is_some() {
-            (0..SETTLING_CALLS).try_for_each(|_| call().map(drop))?;
-        }
-        Ok((Timing(first, median_within(self.seconds, || Ok(call().map(drop)?))?), result))
-    }
 }
 
 /// Prints a row for each combination.
@@ -175,28 +158,26 @@ fn time_shape<B: Benchmark, F: Float>(
         if arguments.column_major { DeviceView::column_major } else { DeviceView::row_major };
     let bytes = (x.len() * size_of::<F>()) as f64;
     for &k in arguments.k.iter().filter(fits) {
-        let time = |runtime: &Runtime| -> Result<_> {
+        let prepare = |runtime| -> Result<_> {
             let resident =
                 on_card.as_ref().map(|data| view(data.as_slice(), x.dim())).transpose()?;
-            let timing =
-                B::time(&Case { x: &x, resident, k, runtime, seconds: arguments.seconds })?;
-            Ok((timing, ferrolane::last_call().map_or(Route::Cpu, |call| call.route)))
+            let contender = B::prepare(Case { x: &x, resident, k, runtime })?;
+            if runtime.config().device == Device::Auto && runtime.allocator().is_some() {
+                contender.settle(SETTLING_CALLS)?;
+            }
+            Ok(contender)
         };
-        let mut results = runtimes.iter().map(time).collect::<Result<Vec<_>>>()?;
-        for _ in 1..ROUNDS {
+        let mut results = runtimes.iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        for _ in 0..ROUNDS {
+            round(&mut results, arguments.seconds)?;
             if (0..runtimes.len()).all(|index| {
                 over_best(runtimes, &results, index).is_none_or(|ratio| ratio <= CLOSE_ENOUGH)
             }) {
                 break;
             }
-            for (runtime, (Timing(_, least), route)) in runtimes.iter().zip(&mut results) {
-                let (Timing(_, again), now) = time(runtime)?;
-                (*least, *route) = if again < *least { (again, now) } else { (*least, *route) };
-            }
         }
-        for (index, (runtime, &(Timing(first, seconds), route))) in
-            runtimes.iter().zip(&results).enumerate()
-        {
+        for (index, (runtime, result)) in runtimes.iter().zip(&results).enumerate() {
+            let (first, (seconds, route)) = (result.first, result.median());
             let floor = ceilings.floor(bytes, B::passes(k), route, arguments.resident);
             report.row(&[
                 ("rows", rows.into()),
@@ -221,13 +202,13 @@ fn time_shape<B: Benchmark, F: Float>(
 }
 
 /// For a result under `auto`, its time less 2 µs over the best of the others.
-fn over_best(runtimes: &[Runtime], results: &[(Timing, Route)], index: usize) -> Option<f64> {
+fn over_best(runtimes: &[Runtime], results: &[Contender<'_>], index: usize) -> Option<f64> {
     let is_auto = |index: &usize| runtimes[*index].config().device == Device::Auto;
     let best = (0..results.len())
         .filter(|other| !is_auto(other))
-        .map(|other| results[other].0.1)
+        .map(|other| results[other].median().0)
         .reduce(f64::min);
-    best.filter(|_| is_auto(&index)).map(|best| (results[index].0.1 - 2e-6).max(0.0) / best)
+    best.filter(|_| is_auto(&index)).map(|best| (results[index].median().0 - 2e-6).max(0.0) / best)
 }
 
 /// Standard normal data, in huge pages as NumPy's large arrays are.
