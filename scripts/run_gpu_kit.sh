@@ -74,6 +74,9 @@ stage_speed() {
     step ferrolane-bench predict --device cpu,gpu "${many[@]}"
     step ferrolane-bench predict --device gpu --resident "${large[@]}"
     step ferrolane-bench predict --device gpu --resident "${many[@]}"
+    local thin=(--device gpu --resident --seconds 0.05 --shape 40000000x3,15625000x8,3750000x33,976563x128,122070x1024)
+    step ferrolane-bench predict "${thin[@]}"
+    step ferrolane-bench predict "${thin[@]}" --column-major
     step ferrolane-bench callers --device auto,gpu
     step ferrolane-bench fit --device cpu,gpu,auto --shape 50000x128,1562500x16,500000x128,244140x1024
 }

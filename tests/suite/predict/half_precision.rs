@@ -30,6 +30,7 @@ fn check<F: Float>(routes: &[Route], x: ArrayView2<F>, centers: &Array2<F>) {
 
 fn shapes_and_layouts(routes: &[Route]) {
     for (rows, d, k) in [
+        (1, 16, 1024),
         (17, 12, 33),
         (63, 31, 128),
         (65, 32, 129),

@@ -7,11 +7,18 @@ use ferrolane::{DeviceView, KMeans, LinearRegression};
 use crate::support::routes::{self, Route, check_kmeans, check_linear, on_every_route, runtime_on};
 use crate::support::{MIB, gpu, normal, simulator};
 
-on_every_route!(features_and_centres, rows_beside_each_tile, many_chunks, any_thread_count);
+on_every_route!(
+    features_and_centres,
+    rows_beside_each_tile,
+    thin_rows_beside_each_tile,
+    many_chunks,
+    any_thread_count
+);
 
 fn features_and_centres(routes: &[Route]) {
-    let shapes =
-        [1, 3, 16, 17, 32, 129].into_iter().flat_map(|d| [1, 2, 8, 9, 33, 97, 129].map(|k| (d, k)));
+    let shapes = [1, 3, 4, 5, 9, 16, 17, 32, 67, 129]
+        .into_iter()
+        .flat_map(|d| [1, 2, 8, 9, 33, 97, 129].map(|k| (d, k)));
     for (d, k) in shapes.chain([(5000, 1), (5000, 33), (40_000, 2), (3, 20_000)]) {
         let (x, vectors) = (normal::<f32>(53, d, 0), normal::<f32>(k, d, 1));
         check_kmeans(routes, x.view(), vectors.view());
@@ -38,6 +45,19 @@ fn rows_beside_each_tile(routes: &[Route]) {
                 check_linear(routes, x, vectors.view());
             }
         }
+    }
+}
+
+fn thin_rows_beside_each_tile(routes: &[Route]) {
+    for (d, tile) in [(3, 1024), (4, 1024), (6, 512), (16, 512), (70, 512)] {
+        for rows in [tile - 1, tile, tile + 1] {
+            for x in [normal::<f32>(rows, d, 0), normal::<f32>(d, rows, 0).reversed_axes()] {
+                check_kmeans(routes, x.view(), normal::<f32>(8, d, 1).view());
+                check_linear(routes, x.view(), normal::<f32>(1 + rows % 2, d, 1).view());
+                check_linear(routes, x.view(), normal::<f64>(2 - rows % 2, d, 1).view());
+            }
+        }
+        check_kmeans(routes, normal::<f64>(tile + 1, d, 0).view(), normal::<f64>(5, d, 1).view());
     }
 }
 
@@ -163,6 +183,7 @@ fn every_kernel() {
             (1100, 3, 3),
             (140, 6, 3),
             (140, 37, 1),
+            (140, 70, 1),
             (140, 37, 8),
             (270, 19, 40),
             (140, 19, 130),

@@ -116,7 +116,7 @@ pub(crate) struct Params {
     out: DevicePtr,
     found: DevicePtr,
     tables: [DevicePtr; TABLES],
-    count: i64,
+    pub count: i64,
     pub team: i64,
     pub out_words: i64,
     pub redoes: i64,

@@ -14,6 +14,9 @@ static DISTANCE: Pair = kernels!("distance");
 /// Up to this many rows are labelled by the definition, with no screen.
 const FEW_ROWS: usize = 16;
 
+/// From this many centres, the tensor cores are quicker even for those.
+const MANY_CENTRES: i64 = 1024;
+
 // These match `distance.cu` and `nearest.cu`.
 const MAX_UNSCREENED_FEATURES: usize = 4096;
 const THREADS: u32 = 256;
@@ -30,11 +33,11 @@ pub unsafe fn answer(
 ) -> Result<(), DriverError> {
     let mut redo = params;
     redo.redoes = 1;
-    let params = &params;
+    let (params, is_crowded) = (&params, on_tensor_cores && params.count >= MANY_CENTRES);
     // SAFETY: the caller's promise; each grid covers each row once.
     unsafe {
         let assign = || match launch.x {
-            x if x.rows <= FEW_ROWS && x.cols <= MAX_UNSCREENED_FEATURES => {
+            x if x.rows <= FEW_ROWS && x.cols <= MAX_UNSCREENED_FEATURES && !is_crowded => {
                 launch.queue(&NEAREST, Grid::new(x.rows, THREADS), params)
             }
             x if on_tensor_cores => {

@@ -17,7 +17,7 @@ const LOAD_BYTES: usize = 16;
 
 /// The features that a thread takes of an unaligned row, and of a strided one. With more, fewer
 /// sums are exchanged; with fewer, more threads are at work.
-const NARROW: usize = 4;
+const NARROW: usize = 8;
 const STRIDED_SHARE: usize = 32;
 
 /// # Safety
@@ -37,7 +37,7 @@ pub unsafe fn predict(launch: &Launch<'_>, targets: usize) -> Result<(), DriverE
     let is_by_rows = x.col_stride == 1 && x.row_stride != 1;
     let (kernel, team) = match (is_by_rows, is_aligned) {
         (true, true) => (&WIDE_LOADS, (x.cols / width).min(WARP)),
-        (true, false) if x.cols > NARROW => (&ROWS, (x.cols / NARROW).min(WARP)),
+        (true, false) if x.cols > NARROW => (&ROWS, (x.cols / NARROW).clamp(2, WARP)),
         _ => (&ANY_STRIDES, (x.cols / STRIDED_SHARE).min(THREADS as usize / WARP)),
     };
     let team = team.next_power_of_two();
