@@ -106,7 +106,11 @@ def _in_place(estimator: Any, X: Any, reset: bool) -> tuple[Rows, int] | None:
         rows = Rows((view,), len(X), np.dtype(view.typestr), original)
     else:
         return None
-    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    if reset and type(X) is np.ndarray and not hasattr(estimator, "feature_names_in_"):
+        # All that scikit-learn would do. Its first search for column names takes milliseconds.
+        estimator.n_features_in_ = X.shape[1]
+    else:
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
     return rows, X.shape[1]
 
 

@@ -118,6 +118,10 @@ def _set_intercept(self: Any, intercept: NDArray[Any], y_row: tuple[int, ...]) -
 
 
 def _targets(self: Any, y: Any, rows: int) -> NDArray[Any]:
+    is_plain = type(y) is np.ndarray and y.dtype.char in REAL and y.ndim in (1, 2) and y.size
+    # scikit-learn would accept it as it is, after a search for frames that can outlast the fit.
+    if is_plain and len(y) == rows and np.isfinite(y).all():
+        return np.asarray(y)
     y = check_array(to_host(y), ensure_2d=False, dtype=None, input_name="y", estimator=self)
     if y.dtype.char not in REAL:
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
