@@ -1,5 +1,6 @@
 """Each library's best way to run a workload, as a call that takes no arguments."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from sklearn import cluster, linear_model
+from sklearn.exceptions import ConvergenceWarning
 from workloads import CUPY, FAISS, INTELEX, ITERATIONS, NUMPY, OURS, SKLEARN, TORCH, Workload
 
 import ferrolane
@@ -27,7 +29,10 @@ def _estimators(linear: Any, kmeans: Any, work: Workload, X: Any, vectors: Any) 
         return partial(linear().fit, X, X @ vectors[0] + 1)
     if work.k:
         # Each centre is its own cluster, so the fit keeps it.
-        model = kmeans(work.k, init=vectors, n_init=1, max_iter=1).fit(np.tile(vectors, (2, 1)))
+        model = kmeans(work.k, init=vectors, n_init=1, max_iter=1)
+        # A grid repeats its centres on purpose.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model.fit(np.tile(vectors, (2, 1)))
         model.cluster_centers_ = vectors
     else:
         basis = np.eye(work.features + 1, work.features, dtype=vectors.dtype)

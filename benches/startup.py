@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -46,7 +47,8 @@ def main() -> None:
     print("| A fit and a predict, 128 features | scikit-learn | Ferrolane |\n|---|---:|---:|")
     imports = []
     for rows, k in ONE_SHOT:
-        (_, stock), (imported, ours) = run(False, rows, k), run(True, rows, k)
+        runs = [run(False, rows, k) + run(True, rows, k) for _ in range(3 if rows < 1000 else 1)]
+        _, stock, imported, ours = map(statistics.median, zip(*runs, strict=True))
         imports.append(imported)
         report(f"In a fresh process, {rows:,} rows, {f'k={k}' if k else 'linear'}", stock, ours)
 
@@ -57,7 +59,7 @@ def main() -> None:
     report("The slowest of eight at once, 100 rows, k=8", *map(slowest_of_eight, (False, True)))
     apart = (max(run(ours, 200_000, 256, 3)[2:]) for ours in (False, True))
     report(f"{PAUSE_SECONDS} s after the last, 200,000 rows, k=256", *apart)
-    print(f"\nImporting and installing takes {sorted(imports)[len(imports) // 2] * 1e3:.0f} ms.")
+    print(f"\nImporting and installing takes {statistics.median(imports) * 1e3:.0f} ms.")
 
 
 if __name__ == "__main__":

@@ -46,12 +46,21 @@ def _awkward(rows: int) -> list[Workload]:
         *[("grid", k, 4) for k in (8, 256)],
     ]
     kinds: list[Data] = ["binary", "unscaled"]
+    # A server's last cache can hold all of a plain case, but not of its float64 twin.
+    large = {k: Workload("predict", 4 * rows, 128, k) for k in (0, 8)}
     return [
         *plain.values(),
         *(Workload("predict", rows, 128, k, {}, data, (plain[k], n)) for data, k, n in limits),
         *(Workload("predict", rows, 128, 256, {SKLEARN: 1}, data) for data in kinds),
         Workload("predict", rows, 3, 1024, {SKLEARN: 1}),
-        Workload("predict", 10 * rows, 128, 8, within=(plain[8], 12)),
+        *large.values(),
+        *(
+            Workload("predict", 4 * rows, 128, k, {}, data, (large[k], n))
+            for data, k, n in limits
+            if data != "grid"
+        ),
+        tenth := Workload("predict", 2 * rows, 128, 8),
+        Workload("predict", 20 * rows, 128, 8, within=(tenth, 12)),
     ]
 
 

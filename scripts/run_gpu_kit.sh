@@ -66,15 +66,16 @@ stage_compare() {
 }
 
 stage_speed() {
-    local large=(--shape 976563x128,7812500x16,488281x1024) many=(--shape 1000000x128 -k 256,1024)
+    local large=(--shape 976563x128,7812500x16,488281x1024,5000000x128) many=(--shape 1000000x128 -k 256,1024)
     step ferrolane-bench ceilings
-    step ferrolane-bench predict --device cpu,gpu,auto --allocator pool,cuda \
+    step ferrolane-bench predict --device cpu,gpu,auto --allocator pool,cuda --seconds 0.1 \
         --rows 1,10,100,1000,10000,100000,1000000 --features 100
     step ferrolane-bench predict --device cpu,gpu "${large[@]}"
     step ferrolane-bench predict --device cpu,gpu "${many[@]}"
     step ferrolane-bench predict --device gpu --resident "${large[@]}"
     step ferrolane-bench predict --device gpu --resident "${many[@]}"
-    local thin=(--device gpu --resident --seconds 0.05 --shape 40000000x3,15625000x8,3750000x33,976563x128,122070x1024)
+    step ferrolane-bench predict --device gpu --resident --shape 200000x768 -k 4096
+    local thin=(--device gpu --resident --seconds 0.05 --shape 16000000x3,15625000x8,3750000x33,976563x128,122070x1024)
     step ferrolane-bench predict "${thin[@]}"
     step ferrolane-bench predict "${thin[@]}" --column-major
     step ferrolane-bench callers --device auto,gpu

@@ -8,10 +8,13 @@ use ferrolane::{Config, Route};
 use crate::workload::normal;
 use crate::{Result, allocator, median_within};
 
-/// Several times any cache.
+/// More than any cache.
 const BYTES: usize = 512 << 20;
 
 const SECONDS: f64 = 0.05;
+
+/// Each thread reads its share this many times, so that starting it counts for little.
+const PASSES: usize = 4;
 
 /// This machine's rates, in bytes a second.
 pub struct Ceilings {
@@ -43,15 +46,15 @@ impl Ceilings {
         };
         let seconds = median_within(SECONDS, || {
             std::thread::scope(|scope| {
-                values
-                    .chunks_exact(values.len() / threads)
-                    .for_each(|part| _ = scope.spawn(move || read(part)));
+                values.chunks_exact(values.len() / threads).for_each(|part| {
+                    _ = scope.spawn(move || (0..PASSES).for_each(|_| read(black_box(part))))
+                });
             });
             Ok(())
         })?;
         let card = with_gpu.then(|| allocator(Preset::Cuda).ok()).flatten();
         Ok(Self {
-            host: BYTES as f64 / seconds,
+            host: (PASSES * BYTES) as f64 / seconds,
             card: card.map(|card| Card::measure(&card, values)).transpose()?,
         })
     }

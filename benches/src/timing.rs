@@ -8,6 +8,7 @@ use crate::Result;
 
 /// The turns that each contender gets in a round.
 const TURNS: u32 = 4;
+const _: () = assert!(TURNS.is_multiple_of(2), "a round must leave the order as it was");
 
 /// A turn times at most this many calls.
 const CALLS_PER_TURN: usize = 1000;
@@ -63,6 +64,8 @@ impl<'a> Contender<'a> {
 pub fn round(contenders: &mut [Contender<'_>], seconds: f64) -> Result<()> {
     for _ in 0..TURNS {
         contenders.iter_mut().try_for_each(|each| each.take_turn(seconds / f64::from(TURNS)))?;
+        // There and back, since a turn on the GPU leaves the CPU's caches cold for the next.
+        contenders.reverse();
     }
     Ok(())
 }
