@@ -197,6 +197,22 @@ def test_feature_names_are_checked_as_scikit_learn_does(library):
             )
 
 
+def test_unusual_column_labels_are_checked_as_scikit_learn_does():
+    values = np.array([[1.0, 0.0], [2.0, 1.0], [9.0, 5.0]])
+    labels = [None, [1, 0], ["a", "b"], ["a", "a"], ["a", 1], [("a", "b"), ("a", "c")]]
+    labels.append(pd.Index([np.str_("a"), np.str_("b")], dtype=object))
+    frames = [pd.DataFrame(values, columns=each) for each in labels] + [pd.DataFrame(values[:, :1])]
+    for names in (None, ["a", "b"], ["a", "a"]):
+        stock, ours = cluster.KMeans(2, random_state=0).fit(values), ferrolane.KMeans(2)
+        if names:
+            stock.feature_names_in_ = np.array(names, object)
+        vars(ours).update(vars(stock))
+        for X in frames:
+            assert outcome(lambda X=X, m=ours: m.predict(X)) == outcome(
+                lambda X=X, m=stock: m.predict(X)
+            )
+
+
 def test_overflow_is_no_error_and_assume_finite_skips_the_check():
     model = linear(np.full(2, 1e30, np.float32))
     with natively():

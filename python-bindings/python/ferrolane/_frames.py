@@ -30,6 +30,19 @@ def pieces(X: Any) -> tuple[Iterable[Columns], np.dtype[Any]] | None:
     return None
 
 
+def is_named_as(X: Any, names: object) -> bool:
+    """Whether a frame plainly has these `feature_names_in_`, or with None has no names."""
+    pandas = sys.modules.get("pandas")
+    if not (pandas and isinstance(X, pandas.DataFrame)):
+        found = X.columns
+    elif names is None:
+        return isinstance(X.columns, pandas.RangeIndex)
+    else:
+        found = X.columns.tolist() if X.columns.is_unique else None
+    is_same = isinstance(names, np.ndarray) and found == names.tolist()
+    return is_same and set(map(type, found)) == {str}
+
+
 def _common_type(columns: Iterable[object]) -> np.dtype[Any] | None:
     dtypes = {column.dtype if isinstance(column, np.ndarray) else None for column in columns}
     real = [dtype for dtype in dtypes if dtype is not None and dtype.char in REAL]

@@ -93,7 +93,14 @@ def _in_place(estimator: Any, X: Any, reset: bool) -> tuple[Rows, int] | None:
     elif frame := _frames.pieces(X):
         if not len(X):
             return None
-        rows = Rows(frame[0], len(X), frame[1])
+        rows, width = Rows(frame[0], len(X), frame[1]), X.shape[1]
+        # scikit-learn's own check takes longer than predicting thousands of rows.
+        if (
+            not reset
+            and width == getattr(estimator, "n_features_in_", None)
+            and _frames.is_named_as(X, getattr(estimator, "feature_names_in_", None))
+        ):
+            return rows, width
     elif _device.is_on_gpu(X):
         view = _device.borrow(X)
         shape = view.shape
