@@ -24,8 +24,9 @@ SPINNING = {workloads.SKLEARN, workloads.NUMPY, workloads.INTELEX, workloads.FAI
 # Where there is a GPU, `auto` gets this long to warm it and to try its routes.
 SETTLING_CALLS, SETTLING_SECONDS = 20, 0.5
 
-# A call that takes longer than this is made once.
+# A call that takes longer than this is made once, unless it may have compiled a GPU kernel.
 SLOW_SECONDS = 1.0
+COMPILING = {workloads.TORCH, workloads.CUPY}
 
 
 @lru_cache(maxsize=3)
@@ -54,7 +55,7 @@ def make_input(work: Workload) -> tuple[Any, Any]:
     return (X.astype(float), vectors.astype(float)) if work.data == "float64" else (X, vectors)
 
 
-def measure(call: Call, seconds: float, untimed: int) -> tuple[float, float, Any]:
+def measure(call: Call, seconds: float, untimed: int, repeats: bool) -> tuple[float, float, Any]:
     """The first call's time, the median of later ones, and a result."""
     start = time.perf_counter()
     result = call()
@@ -64,7 +65,8 @@ def measure(call: Call, seconds: float, untimed: int) -> tuple[float, float, Any
         call()
     times: list[float] = []
     spent = 0.0
-    while first < SLOW_SECONDS and (spent < seconds or len(times) < (5 if spent < 0.5 else 2)):
+    repeats = repeats or first < SLOW_SECONDS
+    while repeats and (spent < seconds or len(times) < (5 if spent < 0.5 else 2)):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
@@ -98,7 +100,9 @@ def run(work: Workload, names: list[str], seconds: float) -> dict[str, Any]:
         with ferrolane.config_context(device="gpu" if work.data == "forced" else None):
             settles = name == OURS and ferrolane.memory.snapshot() is not None
             untimed = SETTLING_CALLS if settles else 0
-            row["first"][name], row["warm"][name], result = measure(call, seconds, untimed)
+            row["first"][name], row["warm"][name], result = measure(
+                call, seconds, untimed, name in COMPILING
+            )
             if name == OURS:
                 with ferrolane.profile() as profile:
                     call()
