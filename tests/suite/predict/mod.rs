@@ -4,6 +4,7 @@ mod exactness;
 mod faults;
 mod half_precision;
 mod layouts;
+mod lone_rows;
 mod placement;
 mod runtime;
 mod sizes;

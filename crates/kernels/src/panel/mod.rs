@@ -20,7 +20,7 @@ pub const TALL: usize = 3;
 pub const GROUP: usize = 8;
 
 /// Past this many features a panel would take too much memory, and rows are taken one by one.
-const MAX_FEATURES: usize = 1 << 15;
+pub const MAX_FEATURES: usize = 1 << 15;
 
 /// Fewer rows than this leave too many lanes idle to repay a panel.
 const MIN_ROWS: usize = 3;

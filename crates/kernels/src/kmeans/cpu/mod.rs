@@ -1,7 +1,8 @@
-//! KMeans on the CPU. Scores come from [`few`] or [`many`]; turning them into labels is here.
+//! KMeans on the CPU. Scores come from [`few`], [`many`] or [`lone`]; turning them into labels is here.
 
 mod distances;
 mod few;
+mod lone;
 mod many;
 pub mod sums;
 
@@ -16,7 +17,7 @@ use crate::op::Found;
 use crate::panel::{self, GROUP};
 use crate::simd::{MAX_LANES, Real, Vector, Vectorised, low_bits};
 
-/// From this many centres, and up to this many features, screening pays even for one row.
+/// From this many centres, and up to this many features, a panel pays even for one row.
 const ALWAYS_SCREENED: (usize, usize) = (64, 128);
 
 /// Labels each row.
@@ -71,7 +72,9 @@ impl<T: Real> Vectorised<T> for Assign<'_, T> {
             } else {
                 self.x.rows()
             };
-        if !panel::suits(rows, self.x.cols()) {
+        if self.suits_lone_rows::<V>() {
+            self.lone_rows::<V>();
+        } else if !panel::suits(rows, self.x.cols()) {
             for row in 0..self.x.rows() {
                 self.confirm(row, 0..self.centres.count());
             }
