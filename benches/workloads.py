@@ -110,6 +110,7 @@ def without_a_gpu() -> dict[str, list[Workload]]:
         ],
         "awkward": _awkward(500_000),
         "large-k": [Workload("predict", *case, {INTELEX: 1}) for case in LARGE_K[:2]],
+        "few-rows": [Workload("predict", n, 768, k) for k in (256, 4096) for n in (1, 8)],
         "fit": [
             Workload("fit", *FITTED[2], 0, {INTELEX: 1 / 1.5}),
             Workload("fit", *FITTED[2], 8, {SKLEARN: 1.5, INTELEX: 1.5}),
