@@ -39,6 +39,10 @@ SOURCES: dict[str, dict[str, str]] = {
     },
     "ops/nearest/gpu/confirm.cu": {"confirm": ""},
     "ops/least_squares/gram.cu": {"gram": ""},
+    "ops/scaling/moments.cu": {"moments": ""},
+    "ops/scaling/extremes.cu": {"extremes": ""},
+    "ops/scaling/rescale.cu": {"rescale": ""},
+    "ops/scaling/normalize.cu": {"normalize": ""},
     "cuda/convert.cu": {"convert": ""},
     "cuda/total.cu": {"total": ""},
 }

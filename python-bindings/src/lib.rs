@@ -48,7 +48,7 @@ mod _ferrolane {
     #[pymodule_export]
     use crate::model::{Model, last_call};
     #[pymodule_export]
-    use crate::reductions::{eigenpairs, merge_states, reduce_rows};
+    use crate::reductions::{eigenpairs, find_not_finite, merge_states, reduce_rows};
     #[pymodule_export]
     use crate::settings::{
         Settings, check_environment, defaults, describe, log_level, may_use_gpu, set_defaults,

@@ -2,9 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use ferrolane::internal::{
-    self, Cancellation, Destination, ResultSink, on_cpu, on_device, on_host,
-};
+use ferrolane::internal::{self, Cancellation, Destination, ResultSink, on_device, on_host};
 use ferrolane::ndarray::ArrayView1;
 use ferrolane::{Result, Runtime};
 use ferrolane_kernels::ops::kmeans::{Centres, Query};
@@ -153,30 +151,16 @@ impl Model {
         let mut blocks = Vec::new();
         let x = host::input(x, &mut blocks)?;
         let out: &Array<'_> = out.cast()?;
-        let fill_on_cpu = |op: &dyn CpuOp| {
-            let order = if out.is_c_contiguous() { Order::RowMajor } else { Order::ColumnMajor };
-            let out = host::output(out, order, x.rows().saturating_mul(op.output_bytes()))?;
-            let sink = if order == Order::RowMajor {
-                ResultSink::Array(out)
-            } else {
-                ResultSink::Columns(out)
+        self.with_op(query, double, x.rows(), |op| {
+            let bytes = x.rows().saturating_mul(op.output_bytes());
+            let sink = match out.is_c_contiguous() {
+                true => ResultSink::Array(host::output(out, Order::RowMajor, bytes)?),
+                false => ResultSink::Columns(host::output(out, Order::ColumnMajor, bytes)?),
             };
-            run(py, is_brief(op, x.rows()), |cancellation| {
-                on_cpu(&runtime, METHOD, op, &x, sink, cancellation)
+            run(py, runtime.never_blocks() && is_brief(op, x.rows()), |cancellation| {
+                on_host(&runtime, METHOD, op, &x, sink, cancellation)
             })
-        };
-        match &self.kind {
-            Kind::Projection(model) => fill_on_cpu(&*model.op(precision(double)).or_raise()?),
-            Kind::Rescale(op) => fill_on_cpu(op),
-            Kind::Normalize(op) => fill_on_cpu(op),
-            _ => self.with_op(query, double, x.rows(), |op| {
-                let bytes = x.rows().saturating_mul(op.output_bytes());
-                let sink = ResultSink::Array(host::output(out, Order::RowMajor, bytes)?);
-                run(py, runtime.never_blocks() && is_brief(op, x.rows()), |cancellation| {
-                    on_host(&runtime, METHOD, op, &x, sink, cancellation)
-                })
-            }),
-        }
+        })
     }
 
     /// Minus the weighted sum of squared distances to the nearest centres.
@@ -229,10 +213,11 @@ impl Model {
         let precision = precision(double);
         match &self.kind {
             Kind::Centres(centres) => then(&*centres.op(query, precision, rows)),
-            Kind::Linear(model) if query == Query::Label => {
-                then(model.predict(precision).or_raise()?)
-            }
-            _ => Err(invalid("this model cannot make that call")),
+            _ if query != Query::Label => Err(invalid("this model cannot make that call")),
+            Kind::Linear(model) => then(model.predict(precision).or_raise()?),
+            Kind::Projection(model) => then(&*model.op(precision).or_raise()?),
+            Kind::Rescale(op) => then(op),
+            Kind::Normalize(op) => then(op),
         }
     }
 }

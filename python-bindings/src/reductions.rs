@@ -10,7 +10,7 @@ use numpy::{
 use pyo3::prelude::*;
 
 use crate::errors::{OrRaise, invalid};
-use crate::host;
+use crate::fit::input;
 use crate::settings::{self, Settings};
 use crate::signals::watched;
 
@@ -26,7 +26,7 @@ fn named(name: &str) -> PyResult<&'static dyn Reduction> {
     })
 }
 
-/// The state after the rows of `x`, which is in host memory.
+/// The state after the rows of `x`.
 #[pyfunction]
 pub fn reduce_rows<'py>(
     name: &str,
@@ -35,12 +35,21 @@ pub fn reduce_rows<'py>(
     context: Option<&Settings>,
 ) -> PyResult<State<'py>> {
     let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
-    let (reduction, x) = (named(name)?, host::input(x, &mut blocks)?);
+    let (reduction, x) = (named(name)?, input(x, &mut blocks)?);
     let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
     let state = watched(py, |cancellation| {
-        internal::reduce(&runtime, "the fit", reduction, x, weights, cancellation)
+        internal::reduce(&runtime, "the fit", reduction, &x, weights, cancellation)
     })?;
-    PyArray1::from_vec(py, state).reshape([x.cols(), reduction.state_width(x.cols())])
+    let features = x.shape().1;
+    PyArray1::from_vec(py, state).reshape([features, reduction.state_width(features)])
+}
+
+/// Whether `x` has NaN, and whether it has infinity.
+#[pyfunction]
+pub fn find_not_finite(x: &Bound<'_, PyAny>, context: Option<&Settings>) -> PyResult<(bool, bool)> {
+    let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
+    let x = input(x, &mut blocks)?;
+    watched(py, |_| internal::not_finite(&runtime, &x)).map(|found| (found.nan, found.infinity))
 }
 
 /// The state after the rows of both.

@@ -17,6 +17,10 @@ RUST = {
     "gpu": "cuda/mod.rs",
     "linear": "ops/linear/gpu.rs",
     "gram": "ops/least_squares/gpu.rs",
+    "scaling": "ops/scaling/gpu.rs",
+    "norm": "ops/scaling/normalize.rs",
+    "moments": "ops/scaling/moments.rs",
+    "extremes": "ops/scaling/extremes.rs",
     "kmeans": "ops/kmeans/gpu.rs",
     "passes": "ops/kmeans/gpu_pass.rs",
     "screen": "ops/kmeans/screen.rs",
@@ -44,11 +48,21 @@ CLAIMS = {
     ],
     "ops/linear/linear.cu": ["linear.THREADS == THREADS", "linear.ROWS_PER_TEAM == ROWS_PER_TEAM"],
     "ops/least_squares/gram.cu": ["gram.SIDE == SIDE", "gram.THREADS == THREADS"],
+    "ops/scaling/rescale.cu": [
+        "scaling.TILE_COLUMNS == TILE_COLUMNS",
+        "scaling.TILE_VALUES == TILE_VALUES",
+    ],
+    "ops/scaling/normalize.cu": ["norm.L1 == L1", "norm.L2 == L2", "norm.Max == MAX"],
     "ops/kmeans/nearest.cu": ["kmeans.MAX_UNSCREENED_FEATURES == MAX_FEATURES"],
     "ops/kmeans/distance.cu": ["kmeans.ROWS_PER_BLOCK == THREADS / OCTET"],
     "ops/kmeans/sums.cu": ["passes.FEATURES_PER_THREAD == FEATURES", "passes.WARP == WARP"],
     "ops/kmeans/potential.cu": ["passes.BLOCK_ROWS == ROWS"],
-    "ops/nearest/exact.cuh": ["exact.PARTS == OCTET", "search.WARP == WARP", "linear.WARP == WARP"],
+    "ops/nearest/exact.cuh": [
+        "exact.PARTS == OCTET",
+        "search.WARP == WARP",
+        "linear.WARP == WARP",
+        "scaling.WARP == WARP",
+    ],
     "ops/nearest/gpu/rows.cuh": [
         "dtype.U8 == UINT8",
         "dtype.F16 == HALF",
@@ -82,6 +96,9 @@ STRUCTS = {
     "gpu.Params": "cuda/common.cuh",
     "gpu.Total": "cuda/total.cu",
     "gram.Gram": "ops/least_squares/gram.cu",
+    "scaling.Columns": "ops/scaling/columns.cuh",
+    "moments.Moments": "ops/scaling/moments.cu",
+    "extremes.Extremes": "ops/scaling/extremes.cu",
     "passes.Sums": "ops/kmeans/sums.cu",
     "passes.Potential": "ops/kmeans/potential.cu",
     "screen.Bound": "ops/kmeans/assign.cu",
@@ -91,11 +108,12 @@ STRUCTS = {
 }
 
 # The structs that are fields of others.
-NESTED = {"Matrix": "gpu.Matrix", "search.Bound": "bound.Bound"}
+NESTED = {"Matrix": "gpu.Matrix", "search.Bound": "bound.Bound", "Mean": "moments.Mean"}
 
 # CUDA's `Params` spells out the structs in it, and CUDA names each table.
 RENAMED = {
     "Params": [(r"x\.at", "x"), (r"^\w+\.", ""), ("tables", "values")],
+    "Moments": [(r"^mean\.", "")],
     "Search": [("tables", "points")],
 }
 
@@ -207,9 +225,7 @@ def test_no_shared_definition_is_left_out():
     modules, tested = {path: module for module, path in RUST.items()}, read(__file__)
     for path in (CRATE / "src").rglob("*.rs"):
         text, module = path.read_text("utf-8"), modules.get(str(path.relative_to(CRATE / "src")))
-        # The states of reductions are `repr(C)` to be read as numbers, and no kernel reads them.
-        is_state = "impl Reduction" in text
-        for name in [] if is_state else re.findall(r"repr\(C\)\]\n(?:#.*\n)*.*struct (\w+)", text):
+        for name in re.findall(r"repr\(C\)\]\n(?:#.*\n)*.*struct (\w+)", text):
             assert f"{module}.{name}" in [*STRUCTS, *NESTED.values()], (path, name)
         for name in re.findall(
             r"const (\w+)", "".join(re.findall(r"// These match.*\n((?:.+\n)+)", text))

@@ -193,7 +193,11 @@ pub enum Input<'a> {
     Device(DeviceView<'a, u8>),
 }
 
-impl Input<'_> {
+impl<'a> Input<'a> {
+    pub(crate) fn on_host<X: Element>(x: ArrayView2<'a, X>) -> Self {
+        Self::Host(host_matrix(x))
+    }
+
     /// Rows and columns.
     pub fn shape(&self) -> (usize, usize) {
         match self {

@@ -54,13 +54,14 @@ pub use runtime::Runtime;
 pub mod internal {
     pub use crate::cancellation::Cancellation;
     pub use crate::config::{log_level, parse_threads};
+    pub use crate::estimators::bad_input::not_finite;
     pub use crate::estimators::kmeans::{centres, score};
     pub use crate::estimators::linear::linear;
     pub use crate::estimators::pca::decompose;
     pub use crate::exec::dataset::reduce;
     pub use crate::exec::gpu::Destination;
     pub use crate::exec::queue::ResultSink;
-    pub use crate::exec::{on_cpu, on_device, on_host};
+    pub use crate::exec::{on_device, on_host};
     pub use crate::input::Input;
     pub use crate::solvers::least_squares::effort::StockSolver;
     pub use crate::solvers::least_squares::fit::fit_unless_slower as fit_linear;

@@ -14,6 +14,7 @@ mod data;
 #[allow(unsafe_code)]
 mod op;
 pub mod ops;
+#[allow(unsafe_code)]
 mod reduction;
 #[cfg(feature = "simulator")]
 #[allow(unsafe_code)]
@@ -26,6 +27,6 @@ pub use data::{
     Block, DType, ExactSum, HostMatrix, NonFinite, Order, Output, OutputColumns, Precision,
 };
 pub use ferrolane_linalg::NoMemory;
-pub use op::{CpuOp, RowOp, TableKey, Tables};
+pub use op::{CpuOp, RowOp, TableKey, Tables, launch};
 pub use ops::repack::Repack;
-pub use reduction::Reduction;
+pub use reduction::{Reduction, Slab, SlabSize, SumKernel};

@@ -20,6 +20,7 @@ __all__ = [
     "defaults",
     "describe",
     "eigenpairs",
+    "find_not_finite",
     "fit_kmeans",
     "fit_kmeans_remotely",
     "fit_linear",
@@ -203,9 +204,12 @@ def fit_kmeans(
 def fit_kmeans_remotely(
     passes: object, shape: tuple[int, int], job: tuple[Any, ...]
 ) -> _Clustered: ...
+def find_not_finite(
+    x: NDArray[Any] | tuple[NDArray[Any], ...] | DeviceArray, context: Settings | None
+) -> tuple[bool, bool]: ...
 def reduce_rows(
     name: str,
-    x: NDArray[Any] | tuple[NDArray[Any], ...],
+    x: NDArray[Any] | tuple[NDArray[Any], ...] | DeviceArray,
     weights: NDArray[np.float64] | None,
     context: Settings | None,
 ) -> NDArray[np.float64]: ...

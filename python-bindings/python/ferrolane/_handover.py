@@ -28,7 +28,6 @@ class Reason(StrEnum):
     NO_STATISTIC = "a column is all NaN, or its statistics overflow; drop or scale that column"
     PARAMETER = "a parameter is not valid for this input; correct it as scikit-learn's error says"
     HALF = "the input is float16; convert X to float32"
-    NO_KERNEL = "the input is on a GPU, where this class has no kernel; pass a NumPy array"
     CALLABLE_INIT = "init is a callable; call it first and pass its centres as init"
     SPARSE = "the input is sparse; pass a dense X, such as X.toarray(), if it fits in memory"
     SPARSE_TARGET = "y is sparse; pass y.toarray()"

@@ -15,6 +15,13 @@ class Method:
         """The private methods that scikit-learn's version would have called."""
 
 
+class ForDeviceArrays(Method):
+    """One that takes only arrays on a GPU, and is also given scikit-learn's version.
+
+    With other input scikit-learn's is as fast, and is called as if there were no proxy.
+    """
+
+
 class Estimator:
     """A class, and those of its methods that are native."""
 
@@ -34,12 +41,9 @@ class Function:
         """Where the native version is in `_estimators`."""
 
 
-SCORE_THROUGH_PREDICT = Method("linear.score_on_gpu")
-"""scikit-learn's `score`, which calls the native `predict`, and needs help only with GPU arrays."""
-
 _LINEAR = {
     "predict": Method("linear.predict", "_decision_function"),
-    "score": SCORE_THROUGH_PREDICT,
+    "score": ForDeviceArrays("linear.score_on_gpu"),
 }
 _LEAST_SQUARES = {"fit": Method("linear_fit.least_squares", "_set_intercept"), **_LINEAR}
 _RIDGE = {"fit": Method("linear_fit.ridge", "_set_intercept"), **_LINEAR}
@@ -54,6 +58,10 @@ _KMEANS = {
     "score": Method("kmeans.score", "_check_test_data"),
 }
 
+_NORMALIZER = {
+    "fit": ForDeviceArrays("normalize.fit_on_gpu"),
+    "transform": Method("normalize.transform"),
+}
 _PCA = {
     "fit": Method("pca.fit", "_fit", "_fit_full", "_fit_truncated"),
     "fit_transform": Method(
@@ -84,9 +92,7 @@ _ROWS = (
     Estimator("preprocessing.StandardScaler", _scaler("standard"), is_exported=True),
     Estimator("preprocessing.MinMaxScaler", _scaler("min_max"), is_exported=True),
     Estimator("preprocessing.MaxAbsScaler", _scaler("max_abs"), is_exported=True),
-    Estimator(
-        "preprocessing.Normalizer", {"transform": Method("normalize.transform")}, is_exported=True
-    ),
+    Estimator("preprocessing.Normalizer", _NORMALIZER, is_exported=True),
     Estimator("decomposition.PCA", _PCA, is_exported=True),
 )
 

@@ -2,7 +2,10 @@
 
 use ferrolane::alloc::{Device as Card, Preset};
 use ferrolane::ndarray::{Array1, Array2};
-use ferrolane::{Device, KMeans, LinearRegression, Result, Route, Runtime, last_call};
+use ferrolane::{
+    Device, KMeans, LinearRegression, MaxAbsScaler, Norm, Normalizer, Pca, Result, Route, Runtime,
+    StandardScaler, last_call,
+};
 
 use crate::support::routes::runtime_on;
 use crate::support::{MIB, OUT_OF_MEMORY, UNKNOWN_ERROR, gpu, normal, simulator};
@@ -21,6 +24,15 @@ fn coef(runtime: &Runtime, x: &Array2<f32>) -> Result<Array1<f32>> {
     Ok(LinearRegression::params().on(runtime).fit(x, &y, None)?.model.coef())
 }
 
+/// The results of a reduction or a map of each kind, without their last digits.
+fn transformed(runtime: &Runtime, x: &Array2<f32>) -> Result<Vec<f64>> {
+    let x = MaxAbsScaler::params().on(runtime).fit(x)?.transform(x)?;
+    let x = Normalizer::new(Norm::Max).on(runtime).transform(&x)?;
+    let pca = Pca::<f64>::params(1).on(runtime).fit(&x)?;
+    let variance = StandardScaler::params().on(runtime).fit(&pca.transform(&x)?)?.var();
+    Ok(variance.iter().chain(pca.components()).map(|value| (value * 1e6).round()).collect())
+}
+
 fn ten_times_the_limit_on(card: &Card) {
     let (x, runtime) = (grid(85_000, 32), runtime_on(card, Preset::Pool, "limit=1MiB"));
     let expected = centers(&runtime.with_device(Device::Cpu), &x);
@@ -34,6 +46,7 @@ fn ten_times_the_limit_on(card: &Card) {
         last_call().map(|call| (call.method, call.route)),
         Some(("LinearRegression.fit", Route::Gpu))
     );
+    assert_eq!(transformed(&runtime, &x), transformed(&runtime.with_device(Device::Cpu), &x));
     assert!((1..=MIB).contains(&runtime.allocator().unwrap().snapshot().device.peak));
 }
 
@@ -53,16 +66,18 @@ fn ten_times_the_limit_on_the_gpu() {
 #[test]
 fn any_driver_call_may_fail_under_auto() {
     let x = grid(60, 3);
-    let both = |runtime: &Runtime| (centers(runtime, &x).unwrap(), coef(runtime, &x).unwrap());
+    let all =
+        |runtime: &Runtime| (centers(runtime, &x), coef(runtime, &x), transformed(runtime, &x));
     let expected =
-        both(&runtime_on(simulator().device(), Preset::Pool, "").with_device(Device::Cpu));
+        all(&runtime_on(simulator().device(), Preset::Pool, "").with_device(Device::Cpu));
+    assert!(matches!(expected, (Ok(_), Ok(_), Ok(_))));
     for code in [UNKNOWN_ERROR, OUT_OF_MEMORY] {
         for call in 0.. {
             let simulator = simulator();
             let runtime = runtime_on(simulator.device(), Preset::Pool, "");
             simulator.fail_call(call, code);
             assert_eq!(
-                both(&runtime.with_device(Device::Auto).preferring_gpu()),
+                all(&runtime.with_device(Device::Auto).preferring_gpu()),
                 expected,
                 "call {call}"
             );

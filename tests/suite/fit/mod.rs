@@ -2,4 +2,4 @@ mod batches;
 mod faults;
 mod kmeans;
 mod linear;
-mod transformers;
+pub mod transformers;

@@ -212,6 +212,7 @@ fn every_kernel() {
                 );
             }
         }
+        crate::fit::transformers::call_each_kernel::<F>(&routes[0]);
         let x = grid(2100, 5, 0);
         let clusters =
             routes[0].fit_kmeans(KMeans::<F>::params(2).max_iter(1), x.view(), None).unwrap();

@@ -117,6 +117,26 @@ impl Route {
         (buffer, view)
     }
 
+    /// Makes the call for host input or, on a resident route, the one for input on the card.
+    pub fn call<X: Element, T>(
+        &self,
+        x: ArrayView2<X>,
+        on_host: impl FnOnce(ArrayView2<X>) -> Result<T>,
+        on_card: impl FnOnce(&DeviceView<'_, X>) -> Result<T>,
+    ) -> Result<T> {
+        if self.resident { on_card(&self.upload(x).1) } else { on_host(x) }
+    }
+
+    /// The same for calls that give a row of results for each row.
+    pub fn map<X: Element, T: bytemuck::Pod>(
+        &self,
+        x: ArrayView2<X>,
+        on_host: impl FnOnce(ArrayView2<X>) -> Result<Array2<T>>,
+        on_card: impl FnOnce(&DeviceView<'_, X>) -> Result<DeviceBuffer<T>>,
+    ) -> Result<Array2<T>> {
+        self.call(x, on_host, |view| Ok(reshape(on_card(view)?, x.nrows())))
+    }
+
     pub fn with_threads(&self, threads: usize) -> Self {
         Self { name: self.name.clone(), runtime: self.runtime.with_threads(threads), ..*self }
     }

@@ -1,5 +1,6 @@
 //! The public models. Each has its settings, its fit, and a fitted type.
 
+pub mod bad_input;
 pub mod kmeans;
 pub mod linear;
 pub mod pca;

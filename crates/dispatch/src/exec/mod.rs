@@ -12,5 +12,5 @@ pub mod route;
 mod row_op;
 pub mod workers;
 
-pub(crate) use self::row_op::{map_on_cpu, map_on_device, record_fit};
-pub use self::row_op::{on_cpu, on_device, on_host};
+pub(crate) use self::row_op::{map_on_device, map_on_host};
+pub use self::row_op::{on_device, on_host};

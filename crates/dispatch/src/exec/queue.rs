@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 pub enum ResultSink<'a> {
     /// A row-major array with every row's output.
     Array(Output<'a>),
-    /// The same in column-major order. Only [`on_cpu`](super::on_cpu) takes it.
+    /// The same in column-major order. Only the CPU writes it.
     Columns(Output<'a>),
     /// The weighted sum of one `f64` for each row.
     Sum {

@@ -25,16 +25,17 @@ pub fn choose_for_fit(runtime: &Runtime, fit: Fit) -> Result<(Option<Arc<Engine>
     let (threads, cpu) = (runtime.threads, fit.on_cpu(runtime.threads, runtime.config().simd));
     let choice = choose(runtime, cpu, |engine| {
         let options = Options { cpu, gpu: fit.on_gpu(threads, engine), spare: 0.0, shape: None };
-        (options, gpu::staged_for_upload(fit.uploaded as usize, threads))
+        Some((options, gpu::staged_for_upload(fit.uploaded as usize, threads)))
     })?;
     Ok((choice.engine, choice.reason))
 }
 
-/// `describe` gives the options, and the pinned memory that the GPU would need.
+/// `describe` gives the options, and the pinned memory that the GPU would need, or `None` if the GPU
+/// cannot win.
 pub fn choose(
     runtime: &Runtime,
     cpu: Estimate,
-    describe: impl FnOnce(Option<&Engine>) -> (Options, usize),
+    describe: impl FnOnce(Option<&Engine>) -> Option<(Options, usize)>,
 ) -> Result<Choice> {
     let (ordinal, mut options) = (runtime.ordinal(), None);
     let plan = || {
@@ -46,7 +47,8 @@ pub fn choose(
             return Err(Reason::Small);
         }
         let started = runtime.started(ordinal).transpose().map_err(why_not)?;
-        let (engine, (described, pinned)) = (started.as_deref(), describe(started.as_deref()));
+        let engine = started.as_deref();
+        let (described, pinned) = describe(engine).ok_or(Reason::Faster)?;
         let stays_warm = engine.and_then(|engine| engine.allocator.config().idle_release);
         let warming = planner::warming_cost(engine, pinned);
         let route = runtime.planner().choose(options.insert(described), warming, stays_warm);

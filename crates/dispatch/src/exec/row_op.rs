@@ -17,7 +17,10 @@ use crate::input::DeviceView;
 use crate::planner::{Options, Shape, Work};
 use crate::runtime::Runtime;
 
-/// Runs `op` over host data.
+/// An op that takes up to this many multiply-adds for each element is bound by memory.
+const LIGHT_MULTIPLY_ADDS: usize = 16;
+
+/// Runs `op` over host data. A GPU writes only rows, so a column-major result is made on the CPU.
 pub fn on_host(
     runtime: &Runtime,
     method: &'static str,
@@ -26,16 +29,21 @@ pub fn on_host(
     sink: ResultSink<'_>,
     cancellation: &Cancellation<'_>,
 ) -> Result<()> {
+    if let ResultSink::Columns(_) = sink {
+        return on_cpu(runtime, method, op, x, sink, cancellation);
+    }
     let (start, rows, threads) = (Instant::now(), x.rows(), runtime.threads);
     check_shape(op, rows, x.cols())?;
-    assert!(!matches!(sink, ResultSink::Columns(_)), "a GPU writes only rows");
     let (queue, work, simd) =
         (Queue::new(op, rows, sink, cancellation), Work::of(op, rows), runtime.config().simd);
     let cpu = work.on_cpu(threads, simd);
     let Choice { engine, mut route, mut reason, options } = choose(runtime, cpu, |engine| {
+        if is_little_more_than_a_copy(op) {
+            return None;
+        }
         let (pinned, lanes) = gpu::staging(op, rows, threads);
         let (gpu, spare) = (work.on_gpu(threads, engine), 1.0 - lanes as f64 / threads as f64);
-        (Options { cpu, gpu, spare, shape: Some(Shape::of(op, x, threads)) }, pinned)
+        Some((Options { cpu, gpu, spare, shape: Some(Shape::of(op, x, threads)) }, pinned))
     })?;
 
     // Before the clock starts, since the planner should learn the time of later calls.
@@ -77,8 +85,15 @@ pub fn on_host(
     finish(runtime, Call { method, rows, route, reason, elapsed: end - start }, queue.found())
 }
 
-/// Runs an `op` that has no GPU kernel over host data, whatever the device setting is.
-pub fn on_cpu(
+/// Staging such an op's rows and results takes the host longer than computing them does. Most of its
+/// time goes to touching fresh memory, which the planner would mistake for a slow CPU.
+fn is_little_more_than_a_copy(op: &dyn RowOp) -> bool {
+    op.output_bytes() >= op.features() * op.precision().size()
+        && op.multiply_adds() <= LIGHT_MULTIPLY_ADDS * op.features()
+}
+
+/// Runs `op` over host data, whatever the device setting is.
+fn on_cpu(
     runtime: &Runtime,
     method: &'static str,
     op: &dyn CpuOp,
@@ -124,14 +139,14 @@ pub fn on_device<X>(
 }
 
 /// Runs `op` into a new array, whose type `T` is that of the op's outputs.
-pub(crate) fn map_on_cpu<T: bytemuck::Pod>(
+pub(crate) fn map_on_host<T: bytemuck::Pod>(
     runtime: &Runtime,
     method: &'static str,
-    op: &dyn CpuOp,
+    op: &dyn RowOp,
     x: &HostMatrix<'_>,
 ) -> Result<Array2<T>> {
     let shape = Ix2(x.rows(), op.output_bytes() / size_of::<T>());
-    collect(shape, |sink| on_cpu(runtime, method, op, x, sink, &Cancellation::default()))
+    collect(shape, |sink| on_host(runtime, method, op, x, sink, &Cancellation::default()))
 }
 
 /// Runs `op` into a new buffer on the view's stream.
@@ -161,13 +176,4 @@ fn check_shape(op: &dyn CpuOp, rows: usize, cols: usize) -> Result<()> {
 fn finish(runtime: &Runtime, call: Call, found: NonFinite) -> Result<()> {
     call::record(call);
     if runtime.assume_finite { Ok(()) } else { require_finite("X", found) }
-}
-
-pub(crate) fn record_fit(
-    method: &'static str,
-    rows: usize,
-    (route, reason): (Route, Reason),
-    began: Instant,
-) {
-    call::record(Call { method, rows, route, reason, elapsed: began.elapsed() });
 }

@@ -326,7 +326,8 @@ impl Driver for Card {
         self.call("cuModuleGetFunction", |s| {
             let entry = Entry::parse(&s.modules[module.0], &name.to_string_lossy())
                 .ok_or_else(|| format!("no entry {name:?} with one struct and launch bounds"))?;
-            let (_, stand_in) = (s.kernels.iter().find(|(known, _)| *known == name))
+            let own = s.kernels.iter().find(|(known, _)| *known == name).map(|(_, own)| own);
+            let stand_in = (own.or(s.default_kernel.as_ref()))
                 .ok_or_else(|| format!("no stand-in for {name:?}"))?;
             s.functions.push((entry, stand_in.clone()));
             Ok(FunctionHandle(s.functions.len() - 1))

@@ -49,6 +49,7 @@ struct State {
     memory: memory::Memory,
     queues: queues::Queues,
     kernels: Vec<(&'static CStr, StandIn)>,
+    default_kernel: Option<StandIn>,
     /// The PTX of each module, by its handle.
     modules: Vec<String>,
     /// Each function, by its handle.
@@ -125,6 +126,14 @@ impl Simulator {
         stand_in: impl Fn(&[u8]) -> Effect + Send + Sync + 'static,
     ) {
         self.card.lock().kernels.push((name, Arc::new(stand_in)));
+    }
+
+    /// The same for every kernel that has no stand-in under its name.
+    pub fn register_default_kernel(
+        &self,
+        stand_in: impl Fn(&[u8]) -> Effect + Send + Sync + 'static,
+    ) {
+        self.card.lock().default_kernel = Some(Arc::new(stand_in));
     }
 
     /// The names of the kernels that have been launched.

@@ -4,7 +4,7 @@ use ferrolane_driver::{DeviceInfo, DriverError};
 
 use crate::cuda::{Launch, convert};
 use crate::{
-    CpuOp, HostMatrix, NoMemory, NonFinite, Order, Output, Precision, RowOp, Simd, TableKey, Tables,
+    CpuOp, HostMatrix, NoMemory, NonFinite, Order, Output, Precision, RowOp, Simd, Tables,
 };
 
 /// Gives each row as it is, in one precision. It does not look for values that are not finite.
@@ -12,13 +12,12 @@ use crate::{
 pub struct Repack {
     features: usize,
     precision: Precision,
-    key: TableKey,
 }
 
 impl Repack {
     /// For rows of `features` values.
     pub fn new(features: usize, precision: Precision) -> Self {
-        Self { features, precision, key: TableKey::default() }
+        Self { features, precision }
     }
 }
 
@@ -47,7 +46,7 @@ impl CpuOp for Repack {
 
 impl RowOp for Repack {
     fn tables(&self, _: &DeviceInfo) -> Result<Tables<'_>, NoMemory> {
-        Ok(Tables::new(&self.key, []))
+        Ok(Tables::none())
     }
 
     /// Not where it transposes, which would fetch each line across the bus many times.

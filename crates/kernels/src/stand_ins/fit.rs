@@ -76,7 +76,7 @@ fn gram<T: Real>(p: Gram) -> Effect {
     let (x, columns, per_part) = (p.x, 1 + p.x.cols + p.targets, p.squares * (SIDE * SIDE) as i64);
     let (y, weights, shift) =
         (array(p.y, x.rows * p.targets), array(p.weights, x.rows), array(p.shift, columns));
-    let squares = GramKernel::new(0, x.cols as usize, p.targets as usize, 0);
+    let squares = GramKernel::of_one_part(x.cols as usize, p.targets as usize);
     let out = array(p.sums, ((x.rows - 1) / p.part_rows + 1) * per_part);
     effect(&[x.of::<T>().span(), y.span(), weights.span(), shift.span()], out, move || {
         for row in 0..x.rows {
@@ -112,7 +112,7 @@ fn sums<T: Real>(p: Sums) -> Effect {
                 let first = part + i64::from(label) * (x.cols + 1);
                 for j in 0..x.cols {
                     let offset = element::<T>(&x, row, j) - origin.at(j);
-                    out.add(first + j, offset * if p.squares == 1 { offset } else { weight });
+                    out.add(first + j, offset * weight);
                 }
                 out.add(first + x.cols, weight);
                 out.add(part + len - 1, previous.get(row).is_some_and(|old| old != label).into());

@@ -1,6 +1,8 @@
 //! Plain host versions of the kernels, so that the pipeline can be tested on the simulator.
-//! They read the same parameters and tables as the real ones, and say nothing about those.
+//! They read the same parameters and tables as the real ones, and say nothing about those. A row
+//! op needs none of its own, since [`cpu_code`] is the default.
 
+mod cpu_code;
 mod fit;
 mod search;
 
@@ -27,6 +29,7 @@ enum Kind {
 
 /// Registers a stand-in for every kernel.
 pub fn register(simulator: &Simulator) {
+    cpu_code::register(simulator);
     fit::register(simulator);
     search::register(simulator);
     let tiles = ["_k8_d4", "_k8_d16", "_k8", "_k96", "_any_k"];
@@ -99,8 +102,9 @@ unsafe fn run<T: Real>(kind: Kind, p: &Params, x: &DeviceMatrix, row_bytes: usiz
             let (row, out) = (host.row(i, &mut buffer), (p.out as *mut u8).add(i * row_bytes));
             let write = |index, value| out.cast::<T>().add(index).write(T::from_f64(value));
             let product = |c: usize, slot: &dyn Fn(usize) -> usize| {
-                table(1, c)
-                    + row.iter().enumerate().map(|(j, x)| x * table(0, slot(j))).sum::<f64>()
+                let shift = |j: usize| if kind == Kind::Product { table(2, j) } else { 0.0 };
+                let term = |(j, x): (usize, &f64)| (x + shift(j)) * table(0, slot(j));
+                table(1, c) + row.iter().enumerate().map(term).sum::<f64>()
             };
             match kind {
                 Kind::Linear => write(0, product(0, &|j| j)),

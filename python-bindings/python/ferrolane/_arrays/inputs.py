@@ -12,7 +12,7 @@ from sklearn.utils.validation import validate_data
 
 from .._config import context
 from .._estimators.models import Fitted
-from .._ferrolane import DeviceArray, NotFinite
+from .._ferrolane import DeviceArray, NotFinite, find_not_finite
 from .._handover import HandOver, Reason
 from . import device, frames
 from .frames import REAL, Columns
@@ -82,32 +82,40 @@ def read_any_width(
 
 def read_results(X: Any, width: int, dtype: object) -> Rows:
     """The input of an `inverse_transform`, whose columns are not the estimator's features."""
-    X = read_array(X, dtype)
-    if X.shape[1] != width:
+    rows, found = read_array(X, dtype)
+    if found != width:
         raise HandOver(Reason.MODEL_SHAPE)
-    return as_rows(X)
+    return rows
 
 
-def read_array(X: Any, dtype: object, **options: Any) -> NDArray[Any]:
-    """X as a dense array with no check of its values. `options` go to `check_array`."""
+def read_array(X: Any, dtype: object, **options: Any) -> tuple[Rows, int]:
+    """X and its width, with no check of its values. `options` go to `check_array`."""
     if sparse.issparse(X):
         raise HandOver(Reason.SPARSE)
+    if type(X) is not np.ndarray and device.is_on_gpu(X):
+        view = device.borrow(X)
+        stand_in = check_array(_stand_in(view), ensure_all_finite=False, **options)
+        return Rows((view,), len(stand_in), np.dtype(view.typestr), X), stand_in.shape[1]
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.char in REAL):
         _refuse_array_api(X)
         X = check_array(X, dtype=dtype, ensure_all_finite=False, **options)
     if sparse.issparse(X):
         raise HandOver(Reason.SPARSE)
-    return np.asarray(X)
+    return as_rows(np.asarray(X)), X.shape[1]
 
 
-def refuse_gpu_array(X: Any) -> None:
-    """For an estimator that runs only on the CPU."""
-    if type(X) is not np.ndarray and device.is_on_gpu(X):
-        raise HandOver(Reason.NO_KERNEL)
+def _stand_in(view: DeviceArray) -> NDArray[Any]:
+    """An array of the same shape for scikit-learn to check. It takes no memory."""
+    return np.broadcast_to(np.float32(0), view.shape)
 
 
 def result_type(X: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The float type that scikit-learn converts X to, given that of its values."""
+    """The float type that scikit-learn converts X to, given that of its values.
+
+    Half precision on a GPU gives float32, where host input would be handed over.
+    """
+    if dtype.char == "e" and device.is_on_gpu(X):
+        return FLOAT32
     # scikit-learn sees no type in a polars frame, and does not know a byte-swapped float32.
     return FLOAT32 if dtype == FLOAT32 and not frames.is_polars(X) else FLOAT64
 
@@ -150,8 +158,7 @@ def _in_place(estimator: Any, X: Any, reset: bool) -> tuple[Rows, int] | None:
         shape = view.shape
         if len(shape) == 2 and not reset and _needs_no_check(estimator, *shape):
             return Rows((view,), shape[0], np.dtype(view.typestr), X), shape[1]
-        # scikit-learn checks a stand-in of the same shape, which takes no memory.
-        original, X = X, np.broadcast_to(np.float32(0), shape)
+        original, X = X, _stand_in(view)
         if X.ndim != 2 or not X.size:
             check_array(X, estimator=estimator, input_name="X")
         rows = Rows((view,), len(X), np.dtype(view.typestr), original)
@@ -198,9 +205,18 @@ def tolerate(error: NotFinite, estimator: Any, dtype: np.dtype[Any]) -> None:
         raise theirs from None
 
 
+def require_finite(piece: Piece, estimator: Any, dtype: np.dtype[Any], allow_nan: bool) -> None:
+    """Read `piece`, and `tolerate` what is not finite in it."""
+    has_nan, has_infinity = find_not_finite(piece, context.get())
+    if has_infinity or (has_nan and not allow_nan):
+        tolerate(NotFinite(has_nan and not allow_nan), estimator, dtype)
+
+
 def _if_column_major(rows: Rows) -> Any:
-    """The rows' only piece, if its columns are adjacent in memory."""
-    piece: Any = None if isinstance(rows.pieces, Iterator) else next(iter(rows.pieces))
+    """The rows' only piece, if its columns are adjacent in host memory."""
+    if isinstance(rows.pieces, Iterator) or rows.on_gpu is not None:
+        return None
+    piece: Any = next(iter(rows.pieces))
     is_array_by_rows = isinstance(piece, np.ndarray) and abs(piece.strides[0]) >= abs(
         piece.strides[1]
     )

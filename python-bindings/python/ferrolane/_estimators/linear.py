@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from .._arrays.device import is_on_gpu, to_host
 from .._arrays.inputs import FITS_FLOAT32, FLOAT32, FLOAT64, fill, read
-from .._config import context, get_config
-from .._ferrolane import Model, may_use_gpu
+from .._ferrolane import Model
 from .._handover import HandOver, Reason
-from .models import Fitted, cached, require_floats
+from .models import Fitted, cached, declared_rows, require_floats, suits_gpu
 
 # Coefficients of this size no longer stay in a core's second-level cache.
 _LARGE_BYTES = 512 << 10
@@ -19,9 +18,6 @@ _LARGE_BYTES = 512 << 10
 # With those, the CPU wins only for fewer targets than this, and with this many rows for each.
 _MANY_TARGETS = 32
 _ROWS_PER_TARGET = 4
-
-# From this many rows a GPU may win with such coefficients.
-_ROWS_FOR_GPU = 1000
 
 
 def _build(coef: Any, intercept: Any) -> Fitted:
@@ -46,13 +42,10 @@ def _is_faster_in_blas(coef: NDArray[Any], X: Any) -> bool:
 
     A native call reads all of `coef` twice to follow edits, and then once for every few rows.
     """
-    if is_on_gpu(X) or not (shape := getattr(X, "shape", (len(X),) if type(X) is list else ())):
+    if is_on_gpu(X) or (rows := declared_rows(X)) is None:
         return False
     targets = len(np.atleast_2d(coef))
-    if targets < _MANY_TARGETS and shape[0] >= _ROWS_PER_TARGET * targets:
-        return False
-    is_for_gpu = get_config()["device"].startswith("gpu") or shape[0] >= _ROWS_FOR_GPU
-    return not (is_for_gpu and may_use_gpu(context.get()))
+    return (targets >= _MANY_TARGETS or rows < _ROWS_PER_TARGET * targets) and not suits_gpu(X)
 
 
 def predict(self: Any, X: Any) -> Any:

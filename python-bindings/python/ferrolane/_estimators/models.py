@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .._config import context
-from .._ferrolane import Model
+from .._arrays.device import is_on_gpu
+from .._config import context, get_config
+from .._ferrolane import Model, may_use_gpu
 from .._handover import HandOver, Reason
+
+# From this many rows a GPU may beat BLAS with a large model.
+_ROWS_FOR_GPU = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +55,20 @@ def cached(
         forget = _entries.pop
         _entries[key] = _Entry(fitted, scalar, weakref.ref(estimator, lambda _: forget(key, None)))
     return fitted
+
+
+def declared_rows(X: Any) -> int | None:
+    """The number of rows, if X tells it without being read."""
+    shape = getattr(X, "shape", (len(X),) if type(X) is list else ())
+    return shape[0] if shape else None
+
+
+def suits_gpu(X: Any) -> bool:
+    """Whether the product of X with a large model may run on a GPU."""
+    is_for_gpu = (
+        get_config()["device"].startswith("gpu") or (declared_rows(X) or 0) >= _ROWS_FOR_GPU
+    )
+    return is_on_gpu(X) or (is_for_gpu and may_use_gpu(context.get()))
 
 
 def require_floats(attribute: object, dimensions: tuple[int, ...]) -> None:

@@ -4,10 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.inputs import FLOAT64, Rows, as_rows, read_any_width, read_array, result_type
+from .._arrays.inputs import FLOAT64, Rows, read_any_width, read_array, read_for_fit, require_finite
 from .._ferrolane import Model
 from .._handover import HandOver, Reason
-from .scalers import map_rows, refuse_in_place
+from .fitting import all_or_nothing
+from .scalers import map_rows, refuse_in_place, scaled_type
+
+
+def fit_on_gpu(self: Any, stock: object, /, X: Any, y: Any = None) -> Any:
+    """Check X and record its features. There is nothing to learn."""
+
+    def check(self: Any) -> None:
+        piece, _, dtype = read_for_fit(self, X, "numeric")
+        require_finite(piece, self, dtype, allow_nan=False)
+
+    all_or_nothing(self, check)
+    return self
 
 
 def transform(self: Any, X: Any, copy: Any = None) -> Any:
@@ -25,8 +37,8 @@ def normalize(
     if axis != 1 or return_norm:
         raise HandOver(Reason.NORM_OPTION)
     floats = [np.float64, np.float32, np.float16]
-    X = read_array(X, floats, accept_sparse=True, estimator="the normalize function")
-    return _normalize(None, norm, as_rows(X), X.shape[1])
+    rows, features = read_array(X, floats, accept_sparse=True, estimator="the normalize function")
+    return _normalize(None, norm, rows, features)
 
 
 def _refuse_early(X: Any, norm: Any, copy: Any) -> None:
@@ -39,8 +51,6 @@ def _refuse_early(X: Any, norm: Any, copy: Any) -> None:
 
 
 def _normalize(estimator: Any, norm: str, rows: Rows, features: int) -> Any:
-    if rows.dtype.char == "e":
-        raise HandOver(Reason.HALF)
-    dtype = result_type(None, rows.dtype)
+    dtype = scaled_type(rows.on_gpu, rows.dtype)
     native = Model.normalize(norm, features, dtype is FLOAT64)
     return map_rows(estimator, native, rows, features, dtype)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import assert_all_finite
 
+from .._arrays import device
 from .._arrays.inputs import (
     FLOAT32,
     FLOAT64,
@@ -15,14 +16,14 @@ from .._arrays.inputs import (
     read,
     read_for_fit,
     read_results,
-    refuse_gpu_array,
+    require_finite,
     result_type,
 )
 from .._config import context
 from .._ferrolane import Model, eigenpairs
 from .._handover import HandOver, Reason
 from .fitting import all_or_nothing, refuse_sparse_or_unknown
-from .models import Fitted, cached, require_floats
+from .models import Fitted, cached, require_floats, suits_gpu
 from .reductions import Covariance, SingleCovariance
 
 Shape = tuple[int, int]
@@ -51,36 +52,37 @@ def fit(self: Any, X: Any, y: Any = None) -> Any:
 
 def fit_transform(self: Any, X: Any, y: Any = None) -> Any:
     rows = _fit(self, X)
-    if self.components_.size >= _LARGE_MODEL:
+    if self.components_.size >= _LARGE_MODEL and not suits_gpu(X):
         return _project_in_blocks(self, rows)
-    return _project(self, _model(self), rows, rows.dtype)
+    return _project(self, rows, rows.dtype)
 
 
 def _fit(self: Any, X: Any) -> Rows:
     """Fit, and return the rows with the type of the fit."""
     refuse_sparse_or_unknown(X)
-    refuse_gpu_array(X)
+    # scikit-learn cannot read a device array, so it is never the faster with one.
+    on_gpu = X if device.is_on_gpu(X) else None
     # Wide input is handed over before it is checked, since checking could take as long as the fit.
     declared: Any = getattr(X, "shape", ())
-    if len(declared) == 2 and 0 < declared[0] <= declared[1]:
+    if on_gpu is None and len(declared) == 2 and 0 < declared[0] <= declared[1]:
         raise HandOver(Reason.FASTER_FIT)
     seen = []
 
     def checked(self: Any) -> None:
         piece, shape, given = read_for_fit(self, X, _FLOATS)
         dtype, solver = result_type(X, given), stock_solver(self, shape)
-        if shape[0] <= shape[1] or (
-            solver == "randomized" and _sampling_is_faster(self, shape, dtype)
+        if on_gpu is None and (
+            shape[0] <= shape[1]
+            or (solver == "randomized" and _sampling_is_faster(self, shape, dtype))
         ):
             raise HandOver(Reason.FASTER_FIT)
         # scikit-learn's own covariance matrix is in the input's type too, and is not centred.
         is_single = dtype is FLOAT32 and solver == "covariance_eigh"
         covariance = (SingleCovariance if is_single else Covariance).of(piece)
         if not covariance.is_finite():
-            whole = np.column_stack(piece) if isinstance(piece, tuple) else piece
-            assert_all_finite(whole, estimator_name=type(self).__name__, input_name="X")
+            require_finite(piece, self, dtype, allow_nan=False)
         set_attributes(self, covariance, shape, dtype, solver)
-        seen.append(Rows((piece,), shape[0], dtype))
+        seen.append(Rows((piece,), shape[0], dtype, on_gpu))
 
     all_or_nothing(self, checked)
     return seen[0]
@@ -180,21 +182,22 @@ def _build(components: NDArray[Any], mean: NDArray[Any]) -> Fitted:
     return Fitted(native, len(mean), components.dtype.char == "d", components.shape[:1])
 
 
-def _model(self: Any) -> Fitted:
-    return cached(self, *_attributes(self), _build)
-
-
 def transform(self: Any, X: Any) -> Any:
-    refuse_gpu_array(X)
-    if _attributes(self)[0].size >= _LARGE_MODEL:
+    components, mean = _attributes(self)
+    if components.size >= _LARGE_MODEL and not suits_gpu(X):
         raise HandOver(Reason.LARGE_MODEL)
-    fitted = _model(self)
-    rows = read(self, X, fitted.features, _FLOATS)
-    return _project(self, fitted, rows, result_type(X, rows.dtype))
+    rows = read(self, X, len(mean), _FLOATS)
+    return _project(self, rows, result_type(X, rows.dtype))
 
 
-def _project(self: Any, fitted: Fitted, rows: Any, dtype: np.dtype[Any]) -> Any:
-    dtype = FLOAT64 if fitted.double else dtype
+def _project(self: Any, rows: Any, dtype: np.dtype[Any]) -> Any:
+    components, mean = _attributes(self)
+    dtype = FLOAT64 if components.dtype.char == "d" else dtype
+    if self.whiten and getattr(rows, "on_gpu", None) is not None:
+        # NumPy cannot divide a device array, so the components are divided instead.
+        fitted = _build(components / _deviations(self).astype(FLOAT64)[:, None], mean)
+        return fill(self, fitted, rows, fitted.shape, dtype, dtype is FLOAT64)
+    fitted = cached(self, components, mean, _build)
     return _whitened(self, fill(self, fitted, rows, fitted.shape, dtype, dtype is FLOAT64))
 
 
@@ -212,18 +215,23 @@ def _project_in_blocks(self: Any, rows: Rows) -> Any:
 
 def _whitened(self: Any, out: NDArray[Any]) -> NDArray[Any]:
     if self.whiten:
-        deviations = np.sqrt(self.explained_variance_)
-        out /= np.maximum(deviations, np.finfo(deviations.dtype).eps)
+        out /= _deviations(self)
     return out
 
 
+def _deviations(self: Any) -> NDArray[Any]:
+    deviations = np.sqrt(self.explained_variance_)
+    floored: NDArray[Any] = np.maximum(deviations, np.finfo(deviations.dtype).eps)
+    return floored
+
+
 def inverse_transform(self: Any, X: Any) -> Any:
-    refuse_gpu_array(X)
     components, mean = _attributes(self)
-    if len(mean) >= _MANY_FEATURES:
+    if len(mean) >= _MANY_FEATURES and not device.is_on_gpu(X):
         raise HandOver(Reason.LARGE_MODEL)
     rows = read_results(X, len(components), _FLOATS)
-    assert_all_finite(next(iter(rows.pieces)), input_name="X")
+    if rows.on_gpu is None:
+        assert_all_finite(next(iter(rows.pieces)), input_name="X")
     if self.whiten:
         components = np.sqrt(self.explained_variance_)[:, None] * components
     double = np.result_type(result_type(X, rows.dtype), components, mean).char == "d"

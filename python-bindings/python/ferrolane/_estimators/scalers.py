@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _compat
+from .._arrays.device import is_on_gpu, to_host
 from .._arrays.inputs import (
     FLOAT64,
     Rows,
@@ -18,11 +19,10 @@ from .._arrays.inputs import (
     read,
     read_for_fit,
     read_results,
-    refuse_gpu_array,
+    require_finite,
     result_type,
-    tolerate,
 )
-from .._ferrolane import Model, NotFinite
+from .._ferrolane import Model
 from .._handover import HandOver, Reason
 from .fitting import all_or_nothing, refuse_sparse_or_unknown
 from .models import Fitted, require_floats
@@ -76,7 +76,6 @@ def _fit(
     starts_afresh: bool = False,
 ) -> Any:
     refuse_sparse_or_unknown(X)
-    refuse_gpu_array(X)
     _refuse_early(self, X)
     if hasattr(self, "_skl_callbacks"):
         raise HandOver(Reason.CALLBACKS)
@@ -86,10 +85,10 @@ def _fit(
             self._reset()
         is_first = not hasattr(self, "n_samples_seen_")
         piece, (rows, _), given = read_for_fit(self, X, _FLOATS, is_first, allow_nan=True)
-        dtype = _result_type(X, given)
+        dtype = scaled_type(X, given)
         summary = kind.of(piece, _weights(sample_weight, rows, dtype))
-        if not summary.is_finite() and any(np.isinf(part).any() for part in _parts(piece)):
-            tolerate(NotFinite(False), self, dtype)
+        if not summary.is_finite():
+            require_finite(piece, self, dtype, allow_nan=True)
         update(self, summary, Batch(rows, dtype, sample_weight is not None))
 
     # scikit-learn checks the parameters only in a scaler's first fit, and tells that by this name.
@@ -106,12 +105,9 @@ def _refuse_early(self: Any, X: Any) -> None:
         raise HandOver(Reason.NO_SCALING)
 
 
-def _parts(piece: Any) -> tuple[NDArray[Any], ...]:
-    return piece if isinstance(piece, tuple) else (piece,)
-
-
-def _result_type(X: Any, given: np.dtype[Any]) -> np.dtype[Any]:
-    if given.char == "e":
+def scaled_type(X: Any, given: np.dtype[Any]) -> np.dtype[Any]:
+    """The type of the results. scikit-learn would keep float16, and compute in it."""
+    if given.char == "e" and not is_on_gpu(X):
         raise HandOver(Reason.HALF)
     return result_type(X, given)
 
@@ -119,7 +115,7 @@ def _result_type(X: Any, given: np.dtype[Any]) -> np.dtype[Any]:
 def _weights(sample_weight: Any, rows: int, dtype: np.dtype[Any]) -> NDArray[np.float64] | None:
     if sample_weight is None:
         return None
-    weights = _compat.check_sample_weight(sample_weight, np.empty((rows, 0)), dtype=dtype)
+    weights = _compat.check_sample_weight(to_host(sample_weight), np.empty((rows, 0)), dtype=dtype)
     if weights.min() < 0:
         raise HandOver(Reason.NEGATIVE_WEIGHT)
     return np.require(weights, np.float64, ["C", "A"])
@@ -256,7 +252,7 @@ def _rescale(
         rows = read_results(X, features, _FLOATS)
     else:
         rows = read(self, X, features, _FLOATS, allow_nan=True)
-    dtype = _result_type(X, rows.dtype)
+    dtype = scaled_type(X, rows.dtype)
     if rounds_first:
         shift, scale = shift.astype(dtype, copy=False), scale.astype(dtype, copy=False)
     native = Model.rescale(divides, shift, scale, clip, dtype is FLOAT64)
@@ -264,8 +260,8 @@ def _rescale(
 
 
 def refuse_in_place(X: Any, copy: Any) -> None:
-    refuse_gpu_array(X)
-    if not copy:
+    """A device array is never overwritten, which scikit-learn's `copy=False` allows."""
+    if not (copy or is_on_gpu(X)):
         raise HandOver(Reason.IN_PLACE)
 
 

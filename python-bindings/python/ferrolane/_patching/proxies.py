@@ -11,7 +11,7 @@ from .. import _compat, _ferrolane
 from .._arrays.device import is_on_gpu
 from .._calls import logger, observers, record, unrecorded_time
 from .._handover import HandOver, Reason
-from .._registry import ESTIMATORS, SCORE_THROUGH_PREDICT, Method
+from .._registry import ESTIMATORS, ForDeviceArrays, Method
 from .chains import ABSENT, Function, Guard, Place, definitions, place_of, stock_owner
 from .signatures import resembling
 
@@ -26,8 +26,8 @@ def attach(cls: type) -> None:
         if not _needs_proxy(place):
             continue
         native = _native(method)
-        if method is SCORE_THROUGH_PREDICT:
-            _put(place, _score_through_predict(place, native))
+        if isinstance(method, ForDeviceArrays):
+            _put(place, _for_device_arrays(place, native))
         elif name not in ("transform", "fit_transform"):
             _put(place, _dispatcher(place, native, method.bypasses))
         elif _compat.wrap_method_output is not None:
@@ -96,7 +96,7 @@ def _put(place: Place, proxy: Function) -> None:
     cls, name, replaced = place
     method: Any = getattr(cls, name, None)
     covered = _methods(cls)[name]
-    is_inherited = replaced is ABSENT and covered is not SCORE_THROUGH_PREDICT
+    is_inherited = replaced is ABSENT and not isinstance(covered, ForDeviceArrays)
     if is_inherited and _is_foreign(inspect.unwrap(method), cls, name):
         # A base class's mock will be gone before this proxy is, and routing reads the signature.
         method = _native(covered)
@@ -105,14 +105,14 @@ def _put(place: Place, proxy: Function) -> None:
     setattr(cls, name, proxy)
 
 
-def _score_through_predict(place: Place, score_on_gpu: Function) -> Function:
+def _for_device_arrays(place: Place, native: Function) -> Function:
     guard = Guard(place, (), None)
 
     def proxy(self: Any = ABSENT, *args: Any, **kwargs: Any) -> Any:
         X = args[0] if args else kwargs.get("X")
         below = place.below(self)
         if place.cls in _attached and is_on_gpu(X) and guard.obstacle(self) is None:
-            return score_on_gpu(self, below.__func__, *args, **kwargs)
+            return native(self, below.__func__, *args, **kwargs)
         return below(*args, **kwargs)
 
     return proxy

@@ -3,20 +3,24 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use ferrolane_alloc::DeviceBuffer;
 use ferrolane_kernels::ops::linear::Linear;
 use ferrolane_kernels::ops::pca::{Covariance, CovarianceState, Projection};
-use ferrolane_kernels::{HostMatrix, NoMemory, Precision};
+use ferrolane_kernels::{NoMemory, Precision};
 use ferrolane_linalg::{eigenpairs, from_fn};
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, AsArray, Axis, Ix2, s};
 
+use super::bad_input::not_finite;
 use crate::cancellation::Cancellation;
 use crate::error::{Error, Result, require_finite};
 use crate::exec::dataset::reduce;
-use crate::exec::queue::collect;
 use crate::exec::workers::Workers;
-use crate::exec::{map_on_cpu, on_host};
-use crate::input::{Element, Float, Promoted, host_matrix, precision};
+use crate::exec::{map_on_device, map_on_host};
+use crate::input::{DeviceView, Element, Float, Input, Promoted, host_matrix, precision};
 use crate::runtime::Runtime;
+
+const TRANSFORM: &str = "PCA.transform";
+const INVERSE: &str = "PCA.inverse_transform";
 
 /// The settings of a [`Pca`].
 #[derive(Clone, Debug)]
@@ -27,7 +31,7 @@ pub struct PcaParams<F> {
     float: PhantomData<F>,
 }
 
-/// The directions in which rows vary most. It is fitted and projects on the CPU.
+/// The directions in which rows vary most.
 #[derive(Clone, Debug)]
 pub struct Pca<F> {
     components: Array2<f64>,
@@ -54,14 +58,21 @@ impl<F: Float> PcaParams<F> {
     /// Fits input of any strides in one pass, with memory for a few squares of its features. A
     /// variance is accurate to about 1e-15 of the largest.
     pub fn fit<'a, X: Element>(&self, x: impl AsArray<'a, X, Ix2>) -> Result<Pca<F>> {
-        let (x, count) = (host_matrix(x.into()), self.components);
-        let most = x.rows().min(x.cols());
-        if x.rows() < 2 || !(1..=most).contains(&count) {
+        self.fit_input(&Input::on_host(x.into()))
+    }
+
+    /// [`fit`](Self::fit) for input on the GPU.
+    pub fn fit_device<X: Element>(&self, x: &DeviceView<'_, X>) -> Result<Pca<F>> {
+        self.fit_input(&Input::Device(x.erased()))
+    }
+
+    fn fit_input(&self, x: &Input<'_>) -> Result<Pca<F>> {
+        let ((rows, features), count) = (x.shape(), self.components);
+        let most = rows.min(features);
+        if rows < 2 || !(1..=most).contains(&count) {
             return Err(Error::Invalid(format!(
-                "X is {} x {} and n_components is {count}, but 2 rows and from 1 to {most} \
-                 components are needed",
-                x.rows(),
-                x.cols()
+                "X is {rows} x {features} and n_components is {count}, but 2 rows and from 1 to \
+                 {most} components are needed"
             )));
         }
         let (runtime, cancellation) =
@@ -124,16 +135,16 @@ fn square(size: usize, element: impl Fn(usize, usize) -> f64) -> Result<Array2<f
 /// The mean of the rows, and the lower triangle of their covariance matrix.
 fn covariance(
     runtime: &Runtime,
-    x: HostMatrix<'_>,
+    x: &Input<'_>,
     cancellation: &Cancellation<'_>,
 ) -> Result<(Array1<f64>, Array2<f64>)> {
-    let (reduction, features) = (Covariance { precision: Precision::Double }, x.cols());
+    let (reduction, (rows, features)) = (Covariance { precision: Precision::Double }, x.shape());
     let numbers = reduce(runtime, "PCA.fit", &reduction, x, None, cancellation)?;
     if !numbers.iter().all(|number| number.is_finite()) {
-        require_finite("X", x.not_finite())?;
+        require_finite("X", not_finite(runtime, x)?)?;
         return Err(Error::overflow());
     }
-    let (state, degrees) = (CovarianceState { numbers: &numbers, features }, x.rows() as f64 - 1.0);
+    let (state, degrees) = (CovarianceState { numbers: &numbers, features }, rows as f64 - 1.0);
     let element = |i: usize, j: usize| state.products(i).get(j).map_or(0.0, |sum| sum / degrees);
     let mean = (0..features).map(|j| state.mean(j).value()).collect();
     Ok((mean, square(features, element)?))
@@ -170,20 +181,34 @@ impl<F: Float> Pca<F> {
         &self,
         x: impl AsArray<'a, X, Ix2>,
     ) -> Result<Array2<Promoted<F, X>>> {
-        let (runtime, op) =
-            (Runtime::or_global(&self.runtime)?, self.forward.op(precision::<F, X>())?);
-        map_on_cpu(runtime, "PCA.transform", &*op, &host_matrix(x.into()))
+        let op = self.forward.op(precision::<F, X>())?;
+        map_on_host(Runtime::or_global(&self.runtime)?, TRANSFORM, &*op, &host_matrix(x.into()))
     }
 
-    /// The rows that have these coordinates. It is routed like a linear model's `predict`.
+    /// [`transform`](Self::transform) for input on the GPU, into a row-major buffer beside it.
+    pub fn transform_device<X: Element>(
+        &self,
+        x: &DeviceView<'_, X>,
+    ) -> Result<DeviceBuffer<Promoted<F, X>>> {
+        let op = self.forward.op(precision::<F, X>())?;
+        map_on_device(x, Runtime::or_global(&self.runtime)?, TRANSFORM, &*op)
+    }
+
+    /// The rows that have these coordinates.
     pub fn inverse_transform<'a, X: Element>(
         &self,
         x: impl AsArray<'a, X, Ix2>,
     ) -> Result<Array2<Promoted<F, X>>> {
-        let (x, op) = (host_matrix(x.into()), self.inverse.predict(precision::<F, X>())?);
-        let runtime = Runtime::or_global(&self.runtime)?;
-        collect(Ix2(x.rows(), self.mean.len()), |sink| {
-            on_host(runtime, "PCA.inverse_transform", op, &x, sink, &Cancellation::default())
-        })
+        let op = self.inverse.predict(precision::<F, X>())?;
+        map_on_host(Runtime::or_global(&self.runtime)?, INVERSE, op, &host_matrix(x.into()))
+    }
+
+    /// [`inverse_transform`](Self::inverse_transform) for input on the GPU.
+    pub fn inverse_transform_device<X: Element>(
+        &self,
+        x: &DeviceView<'_, X>,
+    ) -> Result<DeviceBuffer<Promoted<F, X>>> {
+        let op = self.inverse.predict(precision::<F, X>())?;
+        map_on_device(x, Runtime::or_global(&self.runtime)?, INVERSE, op)
     }
 }

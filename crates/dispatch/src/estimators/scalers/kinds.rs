@@ -3,11 +3,11 @@
 use bytemuck::cast_slice;
 use ferrolane_kernels::Reduction;
 use ferrolane_kernels::ops::scaling::{ColumnExtremes, ColumnMoments, Extremes, Moments, Steps};
-use ndarray::{Array1, AsArray, Ix2};
+use ndarray::{Array1, ArrayView1, AsArray, Ix2};
 
 use super::{Scaler, ScalerParams};
 use crate::error::{Error, Result};
-use crate::input::{Element, host_matrix};
+use crate::input::{DeviceView, Element, Input};
 use crate::weights::{check_for_fit, with_weights};
 
 /// Gives each feature the mean 0 and the variance 1.
@@ -99,9 +99,21 @@ impl ScalerParams<Standard> {
         x: impl AsArray<'a, X, Ix2>,
         weights: impl AsArray<'b, f64>,
     ) -> Result<StandardScaler> {
-        let x = host_matrix(x.into());
-        with_weights(x.rows(), Some(weights.into()), |weights| {
-            check_for_fit(weights).and_then(|()| self.fit_matrix(x, weights))
+        self.weighted(&Input::on_host(x.into()), weights.into())
+    }
+
+    /// [`fit_weighted`](Self::fit_weighted) for input on the GPU. The weights are on the host.
+    pub fn fit_weighted_device<'a, X: Element>(
+        &self,
+        x: &DeviceView<'_, X>,
+        weights: impl AsArray<'a, f64>,
+    ) -> Result<StandardScaler> {
+        self.weighted(&Input::Device(x.erased()), weights.into())
+    }
+
+    fn weighted(&self, x: &Input<'_>, weights: ArrayView1<'_, f64>) -> Result<StandardScaler> {
+        with_weights(x.shape().0, Some(weights), |weights| {
+            check_for_fit(weights).and_then(|()| self.fit_input(x, weights))
         })
     }
 }

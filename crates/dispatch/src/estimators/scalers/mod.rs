@@ -1,18 +1,19 @@
-//! Scaling features and rows. These run on the CPU, whatever the device setting is.
+//! Scaling features and rows.
 
 pub mod kinds;
 pub mod normalizer;
 
-use ferrolane_kernels::HostMatrix;
+use ferrolane_alloc::DeviceBuffer;
 use ferrolane_kernels::ops::scaling::{Rescale, Steps};
 use ndarray::{Array2, AsArray, Ix2};
 
 use self::kinds::{Affine, ScalerKind};
+use super::bad_input::not_finite;
 use crate::cancellation::Cancellation;
 use crate::error::{Error, NotFinite, Result};
 use crate::exec::dataset::reduce;
-use crate::exec::map_on_cpu;
-use crate::input::{Element, Promoted, host_matrix, precision};
+use crate::exec::{map_on_device, map_on_host};
+use crate::input::{DeviceView, Element, Input, Promoted, host_matrix, precision};
 use crate::runtime::Runtime;
 
 /// The settings of a [`Scaler`] of the kind `K`.
@@ -40,17 +41,22 @@ impl<K: ScalerKind> ScalerParams<K> {
 
     /// Fits input of any strides, in one pass.
     pub fn fit<'a, X: Element>(&self, x: impl AsArray<'a, X, Ix2>) -> Result<Scaler<K>> {
-        self.fit_matrix(host_matrix(x.into()), None)
+        self.fit_input(&Input::on_host(x.into()), None)
     }
 
-    fn fit_matrix(&self, x: HostMatrix<'_>, weights: Option<&[f64]>) -> Result<Scaler<K>> {
+    /// [`fit`](Self::fit) for input on the GPU.
+    pub fn fit_device<X: Element>(&self, x: &DeviceView<'_, X>) -> Result<Scaler<K>> {
+        self.fit_input(&Input::Device(x.erased()), None)
+    }
+
+    fn fit_input(&self, x: &Input<'_>, weights: Option<&[f64]>) -> Result<Scaler<K>> {
         self.kind.check()?;
         let runtime = Runtime::or_global(&self.runtime)?;
         let state = reduce(runtime, K::FIT, K::REDUCTION, x, weights, &Cancellation::default())?;
         if state.iter().all(|number| number.is_finite()) {
-            return Ok(Scaler { params: self.clone(), features: x.cols(), state });
+            return Ok(Scaler { params: self.clone(), features: x.shape().1, state });
         }
-        Err(match x.not_finite().infinity {
+        Err(match not_finite(runtime, x)?.infinity {
             true => Error::NotFinite { what: "X", kind: NotFinite::Infinity },
             false => Error::overflow(),
         })
@@ -70,11 +76,19 @@ impl<K: ScalerKind> Scaler<K> {
 
     /// Adds rows to the fit. After an error the scaler is as it was.
     pub fn partial_fit<'a, X: Element>(&mut self, x: impl AsArray<'a, X, Ix2>) -> Result<()> {
-        let x = host_matrix(x.into());
-        if x.cols() != self.features {
-            return Err(Error::FeatureMismatch { found: x.cols(), expected: self.features });
+        self.add(&Input::on_host(x.into()))
+    }
+
+    /// [`partial_fit`](Self::partial_fit) for input on the GPU.
+    pub fn partial_fit_device<X: Element>(&mut self, x: &DeviceView<'_, X>) -> Result<()> {
+        self.add(&Input::Device(x.erased()))
+    }
+
+    fn add(&mut self, x: &Input<'_>) -> Result<()> {
+        if x.shape().1 != self.features {
+            return Err(Error::FeatureMismatch { found: x.shape().1, expected: self.features });
         }
-        let (batch, mut state) = (self.params.fit_matrix(x, None)?, self.state.clone());
+        let (batch, mut state) = (self.params.fit_input(x, None)?, self.state.clone());
         K::REDUCTION.merge(self.features, &mut state, &batch.state);
         if !state.iter().all(|number| number.is_finite()) {
             return Err(Error::overflow());
@@ -88,7 +102,15 @@ impl<K: ScalerKind> Scaler<K> {
         &self,
         x: impl AsArray<'a, X, Ix2>,
     ) -> Result<Array2<Promoted<f32, X>>> {
-        self.apply::<X>(K::TRANSFORM, self.params.kind.map(&self.state), host_matrix(x.into()))
+        map_on_host(self.runtime()?, K::TRANSFORM, &self.forward::<X>(), &host_matrix(x.into()))
+    }
+
+    /// [`transform`](Self::transform) for input on the GPU, into a row-major buffer beside it.
+    pub fn transform_device<X: Element>(
+        &self,
+        x: &DeviceView<'_, X>,
+    ) -> Result<DeviceBuffer<Promoted<f32, X>>> {
+        map_on_device(x, self.runtime()?, K::TRANSFORM, &self.forward::<X>())
     }
 
     /// The rows that would be scaled to these.
@@ -96,21 +118,32 @@ impl<K: ScalerKind> Scaler<K> {
         &self,
         x: impl AsArray<'a, X, Ix2>,
     ) -> Result<Array2<Promoted<f32, X>>> {
-        let forward = self.params.kind.map(&self.state);
-        let steps = match forward.steps {
+        map_on_host(self.runtime()?, K::INVERSE, &self.inverse::<X>(), &host_matrix(x.into()))
+    }
+
+    /// [`inverse_transform`](Self::inverse_transform) for input on the GPU.
+    pub fn inverse_transform_device<X: Element>(
+        &self,
+        x: &DeviceView<'_, X>,
+    ) -> Result<DeviceBuffer<Promoted<f32, X>>> {
+        map_on_device(x, self.runtime()?, K::INVERSE, &self.inverse::<X>())
+    }
+
+    fn forward<X: Element>(&self) -> Rescale {
+        let Affine { steps, shift, scale, clip } = self.params.kind.map(&self.state);
+        Rescale::new(steps, shift, scale, clip, precision::<f32, X>())
+    }
+
+    fn inverse<X: Element>(&self) -> Rescale {
+        let Affine { steps, shift, scale, .. } = self.params.kind.map(&self.state);
+        let steps = match steps {
             Steps::SubtractThenDivide => Steps::MultiplyThenAdd,
             Steps::MultiplyThenAdd => Steps::SubtractThenDivide,
         };
-        self.apply::<X>(K::INVERSE, Affine { steps, clip: None, ..forward }, host_matrix(x.into()))
+        Rescale::new(steps, shift, scale, None, precision::<f32, X>())
     }
 
-    fn apply<X: Element>(
-        &self,
-        method: &'static str,
-        Affine { steps, shift, scale, clip }: Affine,
-        x: HostMatrix<'_>,
-    ) -> Result<Array2<Promoted<f32, X>>> {
-        let op = Rescale::new(steps, shift, scale, clip, precision::<f32, X>());
-        map_on_cpu(Runtime::or_global(&self.params.runtime)?, method, &op, &x)
+    fn runtime(&self) -> Result<&Runtime> {
+        Runtime::or_global(&self.params.runtime)
     }
 }

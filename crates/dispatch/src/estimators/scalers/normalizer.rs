@@ -1,12 +1,15 @@
 //! Scaling each row to unit norm.
 
+use ferrolane_alloc::DeviceBuffer;
 use ferrolane_kernels::ops::scaling::{Norm, Normalize};
 use ndarray::{Array2, AsArray, Ix2};
 
 use crate::error::{Error, Result};
-use crate::exec::map_on_cpu;
-use crate::input::{Element, Promoted, host_matrix, precision};
+use crate::exec::{map_on_device, map_on_host};
+use crate::input::{DeviceView, Element, Promoted, host_matrix, precision};
 use crate::runtime::Runtime;
+
+const TRANSFORM: &str = "Normalizer.transform";
 
 /// Divides each row by its norm. There is nothing to fit.
 #[derive(Clone, Debug)]
@@ -31,11 +34,20 @@ impl Normalizer {
         &self,
         x: impl AsArray<'a, X, Ix2>,
     ) -> Result<Array2<Promoted<f32, X>>> {
-        let (x, precision) = (host_matrix(x.into()), precision::<f32, X>());
-        if x.cols() == 0 {
-            return Err(Error::no_features());
-        }
-        let op = Normalize { norm: self.norm, features: x.cols(), precision };
-        map_on_cpu(Runtime::or_global(&self.runtime)?, "Normalizer.transform", &op, &x)
+        let x = host_matrix(x.into());
+        map_on_host(Runtime::or_global(&self.runtime)?, TRANSFORM, &self.op::<X>(x.cols())?, &x)
+    }
+
+    /// [`transform`](Self::transform) for input on the GPU, into a row-major buffer beside it.
+    pub fn transform_device<X: Element>(
+        &self,
+        x: &DeviceView<'_, X>,
+    ) -> Result<DeviceBuffer<Promoted<f32, X>>> {
+        map_on_device(x, Runtime::or_global(&self.runtime)?, TRANSFORM, &self.op::<X>(x.shape().1)?)
+    }
+
+    fn op<X: Element>(&self, features: usize) -> Result<Normalize> {
+        let op = Normalize { norm: self.norm, features, precision: precision::<f32, X>() };
+        if features == 0 { Err(Error::no_features()) } else { Ok(op) }
     }
 }

@@ -7,6 +7,7 @@ mod resident;
 mod session;
 mod slot;
 mod streamed;
+mod sums;
 
 pub use self::growing::Growing;
 pub use self::layout::{staged_for_upload, staging};

@@ -107,7 +107,7 @@ fn queue_all(
             if converted_row > 0 {
                 x = cuda::convert(x, precision, converted.ptr(), stream)?;
             }
-            Ok(op.launch(&Launch { stream, x, tables, out, found, scratch })?)
+            Ok(ferrolane_kernels::launch(op, &Launch { stream, x, tables, out, found, scratch })?)
         }
     };
     match to {

@@ -135,7 +135,7 @@ impl<'a> Slot<'a> {
                 if layout.path != Path::Mapped {
                     driver.copy(ptr, from, input_bytes, handle)?;
                 }
-                op.launch(&launch)?;
+                ferrolane_kernels::launch(op, &launch)?;
             }
             if !layout.pinned {
                 driver.copy(host, gpu, Layout::OUTPUT_AT + output_bytes, handle)?;

@@ -1,32 +1,25 @@
 //! A linear fit of rows that can be read twice. One pass, on the CPU or the GPU, makes the Gram
 //! matrix; if that is not accurate enough, a second on the CPU refines its solution or factors.
 
-use std::cell::Cell;
-use std::time::Instant;
-
+use ferrolane_kernels::ops::least_squares::gpu::GramKernel;
 use ferrolane_kernels::ops::least_squares::{DesignMatrix, DoubleDouble, Samples};
-use ferrolane_kernels::{HostMatrix, NoMemory, Output, Precision};
+use ferrolane_kernels::{HostMatrix, NoMemory, Precision};
 use ferrolane_linalg::normal::Gram;
 use ferrolane_linalg::{Mat, add, from_fn, zeros};
 
 use super::effort::{CostModel, StockSolver};
-use super::problem::{Fitted, Problem, SAMPLED_ROWS, near_mean, weighted_rows};
+use super::problem::{Fitted, Problem, weighted_rows};
 use super::qr_state::QrState;
 use super::{normal, probe, wide};
-use crate::call::{Reason, Route};
+use crate::call::Route;
 use crate::cancellation::Cancellation;
-use crate::config::Device;
 use crate::error::{Error, Result};
-use crate::exec::gpu::{GpuSession, Rows};
-use crate::exec::record_fit;
-use crate::exec::route::choose_for_fit;
+use crate::exec::dataset::{Dataset, HostRows, SAMPLED_ROWS, Unplaced, near_mean};
+use crate::exec::gpu::Rows;
 use crate::exec::workers::Workers;
 use crate::input::Input;
 use crate::planner::{Fit, Work};
 use crate::runtime::Runtime;
-
-/// Input on the GPU comes to the host this many bytes at a time, when the CPU needs it.
-const FETCHED_BYTES: usize = 32 << 20;
 
 /// Fits `y`, a column for each target. `weights` has one for each row, and has been checked.
 pub fn fit(
@@ -60,60 +53,14 @@ pub fn fit_unless_slower(
     let costs = stock_solver
         .map(|stock_solver| CostModel::new(stock_solver, (rows, features), &problem, runtime));
     problem.effort = costs.as_ref().map_or(problem.effort, CostModel::effort);
-    Workers::for_linear_algebra(runtime.threads, cancellation, |workers| {
-        route_and_fit(runtime, &x, y, weights, &problem, costs, workers)
-    })
-}
-
-fn route_and_fit(
-    runtime: &Runtime,
-    x: &Input<'_>,
-    y: HostMatrix<'_>,
-    weights: Option<&[f64]>,
-    problem: &Problem,
-    costs: Option<CostModel>,
-    workers: Workers<'_>,
-) -> Result<Option<Fitted>> {
-    let (began, (rows, features)) = (Instant::now(), x.shape());
     // What is too large is refused here, and not after a pass over the rows.
     NoMemory::check(rows.min(features), rows.min(features))?;
     NoMemory::check(features.saturating_add(1), y.cols().max(SAMPLED_ROWS.min(rows)))?;
-    let (x, session, mut reason) = match x {
-        Input::Device(x) => GpuSession::beside(runtime, x, workers)
-            .map(|(session, x)| (Rows::Gpu(x), Some(Ok(session)), Reason::InputOnGpu))?,
-        Input::Host(x) if rows <= features => (Rows::Host(*x), None, Reason::CpuOnly),
-        Input::Host(x) => {
-            choose_for_fit(runtime, size_of_fit(x, y.cols())).map(|(engine, why)| {
-                (Rows::Host(*x), engine.map(|engine| GpuSession::new(engine, workers)), why)
-            })?
-        }
-    };
-    if let (Some(costs), Rows::Host(x), None) = (costs, x, &session) {
-        let looks_hard = || probe::looks_hard(Samples { x, y, weights }, problem);
-        if costs.stock_is_faster() || costs.stock_is_faster_if_hard() && looks_hard()? {
-            return Ok(None);
-        }
-    }
-    let fit_with = |session: Option<&GpuSession<'_>>| -> Result<_> {
-        let source = Source { x, y, weights, session, workers, used_cpu: Cell::new(false) };
-        let effort = if session.is_some() { problem.effort.to_the_end() } else { problem.effort };
-        let problem = &Problem { effort, ..problem.clone() };
-        let fitted = source.fit(problem)?;
-        let on_gpu = if source.used_cpu.get() { Route::CpuAndGpu } else { Route::Gpu };
-        Ok((fitted, if session.is_some() { on_gpu } else { Route::Cpu }))
-    };
-    let (fitted, route) = match session.map(|session| fit_with(Some(&session?))) {
-        Some(Err(Error::Gpu(error)))
-            if runtime.device == Device::Auto && matches!(x, Rows::Host(_)) =>
-        {
-            reason = Reason::GpuFailed(error);
-            fit_with(None)
-        }
-        Some(outcome) => outcome,
-        None => fit_with(None),
-    }?;
-    record_fit("LinearRegression.fit", rows, (route, reason), began);
-    Ok(fitted)
+    Workers::for_linear_algebra(runtime.threads, cancellation, |workers| {
+        let size = |x: &HostMatrix<'_>| (rows > features).then(|| size_of_fit(x, y.cols()));
+        let fit = |data: &Dataset<'_>| Source { data, y }.fit_unless_slower(&problem, costs);
+        Unplaced { runtime, method: "LinearRegression.fit", weights, workers }.run(&x, size, fit)
+    })
 }
 
 /// The planner's measure of the Gram matrix of `x` and `targets` more columns.
@@ -134,48 +81,72 @@ fn size_of_fit(x: &HostMatrix<'_>, targets: usize) -> Fit {
     }
 }
 
+/// The features, and the targets of the same rows.
 struct Source<'a> {
-    x: Rows<'a>,
+    data: &'a Dataset<'a>,
     y: HostMatrix<'a>,
-    weights: Option<&'a [f64]>,
-    /// Present if `x` is on a GPU, or is to be sent there.
-    session: Option<&'a GpuSession<'a>>,
-    workers: Workers<'a>,
-    used_cpu: Cell<bool>,
 }
 
 impl Source<'_> {
+    fn fit_unless_slower(
+        &self,
+        problem: &Problem,
+        costs: Option<CostModel>,
+    ) -> Result<Option<Fitted>> {
+        let Dataset { x, weights, gpu, .. } = *self.data;
+        if gpu.is_some() {
+            return self.fit(&Problem { effort: problem.effort.to_the_end(), ..problem.clone() });
+        }
+        if let (Some(costs), Rows::Host(x)) = (costs, x) {
+            let looks_hard = || probe::looks_hard(Samples { x, y: self.y, weights }, problem);
+            if costs.stock_is_faster() || costs.stock_is_faster_if_hard() && looks_hard()? {
+                return Ok(None);
+            }
+        }
+        self.fit(problem)
+    }
+
     /// The fit, or `None` if the problem's effort declines it.
     fn fit(&self, problem: &Problem) -> Result<Option<Fitted>> {
-        let (rows, features) = self.x.shape();
+        let ((rows, features), workers) = (self.data.x.shape(), self.data.workers);
         if rows <= features {
-            return self.on_host(0..rows, |samples| wide::fit(samples, problem, self.workers));
+            return self.on_host(0..rows, |samples| wide::fit(samples, problem, workers));
         }
         let fitted = self.by_gram(problem)?;
         if fitted.is_some() || problem.effort.declines_qr {
             return Ok(fitted);
         }
         let mut state = QrState::new(features, self.y.cols())?;
-        self.each_slab(|samples| state.push(samples, problem.intercept, self.workers))?;
-        state
-            .solve(problem, self.workers, Some(&|coef, mean| self.residual(coef, mean, true)))
-            .map(Some)
+        self.each_slab(|samples| state.push(samples, problem.intercept, workers))?;
+        state.solve(problem, workers, Some(&|coef, mean| self.residual(coef, mean, true))).map(Some)
+    }
+
+    /// The lower triangle of the Gram matrix of `sqrt(weight) * ([1, x, y] - shift)`, at least as far
+    /// as the last feature.
+    fn gram(&self, shift: &[f64]) -> Result<Mat<f64>> {
+        let Dataset { x, weights, gpu, workers, .. } = *self.data;
+        let ((rows, features), targets) = (x.shape(), self.y.cols());
+        let Some(gpu) = gpu else {
+            return self.on_host(0..rows, |samples| {
+                workers.gram(&DesignMatrix { samples, shift, dual: false }, 1 + features)
+            });
+        };
+        let kernel = |slabs| Box::new(GramKernel::new(slabs, targets)) as _;
+        let row_work = shift.len() * (1 + features);
+        let results = gpu.sum(kernel, row_work, (x, Some(self.y), weights), shift)?;
+        self.data.ran_on(Route::Gpu);
+        Ok(GramKernel::of_one_part(features, targets).unpack(&results)?)
     }
 
     fn by_gram(&self, problem: &Problem) -> Result<Option<Fitted>> {
-        let ((rows, features), targets) = (self.x.shape(), self.y.cols());
+        let ((rows, features), targets) = (self.data.x.shape(), self.y.cols());
         let (width, mut shift) = (1 + features, vec![0.0; 1 + features + targets]);
         if problem.intercept {
-            shift = near_mean(rows, self.weights, |rows| {
-                Ok([self.rows_at(rows)?, self.y.rows_at(rows)?])
+            shift = near_mean(rows, self.data.weights, |rows| {
+                Ok([self.data.rows_at(rows)?, self.y.rows_at(rows)?])
             })?;
         }
-        let sums = match self.session {
-            Some(session) => session.gram(self.x, &self.y, self.weights, &shift)?,
-            None => self.on_host(0..rows, |samples| {
-                self.workers.gram(&DesignMatrix { samples, shift: &shift, dual: false }, width)
-            })?,
-        };
+        let sums = self.gram(&shift)?;
         if !sums.col(0).is_all_finite() {
             return Ok(None);
         }
@@ -193,10 +164,12 @@ impl Source<'_> {
         drop(sums);
 
         let primal = Primal { source: self, mean: [&shift, &rest], rounding };
-        let solved = normal::solve(problem, gram, right, &primal, self.workers)?;
-        let rows = (rows, weighted_rows(rows, self.weights));
+        let solved = normal::solve(problem, gram, right, &primal, self.data.workers)?;
+        let rows = (rows, weighted_rows(rows, self.data.weights));
         solved
-            .map(|solved| problem.finish(solved, [&shift, &rest], rows, self.workers.cancellation))
+            .map(|solved| {
+                problem.finish(solved, [&shift, &rest], rows, self.data.workers.cancellation)
+            })
             .transpose()
     }
 
@@ -219,9 +192,10 @@ impl Source<'_> {
         self.each_slab(|samples| {
             match (DesignMatrix { samples, shift, dual: false }, negated.as_ref()) {
                 (design, coef) if exact => {
-                    self.workers.add_exact_gradient(&design, coef, &mut precise)
+                    self.data.workers.add_exact_gradient(&design, coef, &mut precise)
                 }
                 (design, coef) => self
+                    .data
                     .workers
                     .gradient(&design, coef)
                     .map(|part| add(total.as_mut(), part.as_ref())),
@@ -233,25 +207,9 @@ impl Source<'_> {
         Ok(from_fn(width - 1, targets, |j, t| total[(1 + j, t)] - rest[1 + j] * total[(0, t)])?)
     }
 
-    fn rows_at(&self, rows: &[usize]) -> Result<Vec<f64>> {
-        match (self.x, self.session) {
-            (Rows::Host(x), _) => Ok(x.rows_at(rows)?),
-            (Rows::Gpu(x), session) => {
-                session.map_or(Err(Error::NoRows), |session| session.rows_at(x, rows))
-            }
-        }
-    }
-
     /// Shows `visit` all the samples in host memory: at once if they are there, and else in slabs.
     fn each_slab(&self, mut visit: impl FnMut(Samples<'_>) -> Result<()>) -> Result<()> {
-        let (rows, features) = self.x.shape();
-        let height = match self.x {
-            Rows::Host(_) => rows,
-            Rows::Gpu(x) => (FETCHED_BYTES / (features * x.precision().size())).max(1),
-        };
-        (0..rows)
-            .step_by(height)
-            .try_for_each(|first| self.on_host(first..rows.min(first + height), &mut visit))
+        self.data.host_slabs().try_for_each(|rows| self.on_host(rows, &mut visit))
     }
 
     fn on_host<T>(
@@ -259,21 +217,8 @@ impl Source<'_> {
         rows: std::ops::Range<usize>,
         visit: impl FnOnce(Samples<'_>) -> Result<T>,
     ) -> Result<T> {
-        self.used_cpu.set(true);
-        let (y, weights) =
-            (self.y.slice(rows.clone()), self.weights.map(|weights| &weights[rows.clone()]));
-        match (self.x.slice(rows), self.session) {
-            (Rows::Host(x), _) => visit(Samples { x, y, weights }),
-            (Rows::Gpu(x), session) => {
-                let ((rows, features), precision) = (x.shape(), x.precision());
-                let mut words =
-                    NoMemory::zeroed::<u64>(rows, (features * precision.size()).div_ceil(8))?;
-                let bytes =
-                    &mut bytemuck::cast_slice_mut(&mut words)[..rows * features * precision.size()];
-                session.ok_or(Error::NoRows)?.fetch(x, precision, Output::new::<u8>(bytes))?;
-                visit(Samples { x: HostMatrix::of_bytes(bytes, precision, features), y, weights })
-            }
-        }
+        let y = self.y.slice(rows.clone());
+        self.data.on_host(rows, |HostRows { x, weights, .. }| visit(Samples { x, y, weights }))
     }
 }
 

@@ -5,8 +5,6 @@
 
 pub mod effort;
 pub mod fit;
-#[allow(unsafe_code)]
-mod gpu;
 mod normal;
 mod passes;
 mod probe;

@@ -10,6 +10,7 @@ use ferrolane_linalg::{Mat, MatRef, Parallelism, StreamingQr, add, column_blocks
 
 use super::problem::WRITTEN_BETWEEN_CHECKS;
 use crate::error::Result;
+use crate::exec::dataset::Parts;
 use crate::exec::workers::Workers;
 
 /// The most columns on a side of a task's share of a Gram matrix. Wider shares convert each
@@ -19,9 +20,11 @@ const SIDE: usize = 640;
 /// Up to this many targets are multiplied with each other too, which is cheaper than a block apart.
 const FEW_TARGETS: usize = 16;
 
-/// A task takes between these many multiply-adds: enough to repay a thread, and soon over.
-const TASK_WORK: (usize, usize) = (1 << 21, 1 << 30);
-const TASKS_WANTED: usize = 64;
+/// The most multiply-adds in a task whose rows are made many to suit a matrix product.
+const MAX_TASK_WORK: usize = 1 << 32;
+
+/// A triangle of its own is repaid from this many multiply-adds.
+const TRIANGLE_WORK: usize = 1 << 21;
 
 /// A task of the Gram matrix has at least this many rows, which repays adding its sums to the total.
 const TASK_ROWS: usize = 1024;
@@ -39,24 +42,11 @@ pub fn runs(len: usize, most: usize) -> Vec<Range<usize>> {
     (0..count).map(|index| end(index)..end(index + 1)).collect()
 }
 
-/// The rows of each task, where a row takes `work` multiply-adds.
-fn tasks(
-    rows: usize,
-    work: usize,
-    at_least: usize,
-) -> (usize, impl Fn(usize) -> Range<usize> + Sync) {
-    let height = (rows / TASKS_WANTED).clamp(TASK_WORK.0 / work, TASK_WORK.1 / work).max(at_least);
-    (rows.div_ceil(height), move |task: usize| task * height..rows.min((task + 1) * height))
-}
-
-/// The rows of each task, where a row is multiplied by a matrix of this `shape`.
-fn product_tasks(
-    rows: usize,
-    shape: (usize, usize),
-) -> (usize, impl Fn(usize) -> Range<usize> + Sync) {
+/// The parts of a pass in which each row is multiplied by a matrix of this `shape`.
+fn product_parts(rows: usize, shape: (usize, usize)) -> Parts {
     // Converting an element costs about as much as 16 multiply-adds.
     let work = shape.0 * (shape.1 + 16);
-    tasks(rows, work, product_rows(shape.1).min(4 * TASK_WORK.1 / work).max(FEWEST_ROWS))
+    Parts::new(rows, work, product_rows(shape.1).min(MAX_TASK_WORK / work).max(FEWEST_ROWS))
 }
 
 impl Workers<'_> {
@@ -78,14 +68,13 @@ impl Workers<'_> {
             })
             .collect();
 
-        let (slabs, rows_of) =
-            tasks(rows, columns.min(SIDE) * (across[0].len() / 2 + 24), TASK_ROWS);
+        let parts = Parts::new(rows, columns.min(SIDE) * (across[0].len() / 2 + 24), TASK_ROWS);
         let (mut gram, block) = (zeros(columns, width)?, |task: usize| blocks[task % blocks.len()]);
         self.try_in_order(
-            slabs.saturating_mul(blocks.len()),
+            parts.count().saturating_mul(blocks.len()),
             |task| {
                 design.gram(
-                    rows_of(task / blocks.len()),
+                    parts.rows_of(task / blocks.len()),
                     block(task).0.clone(),
                     block(task).1.clone(),
                 )
@@ -114,10 +103,10 @@ impl Workers<'_> {
         coef: MatRef<'_, f64>,
         total: &mut [DoubleDouble],
     ) -> Result<()> {
-        let (count, rows_of) = tasks(design.shape().0, 256 * total.len(), FEWEST_ROWS);
+        let parts = Parts::new(design.shape().0, 256 * total.len(), FEWEST_ROWS);
         self.try_in_order(
-            count,
-            |task| design.exact_gradient(rows_of(task), coef),
+            parts.count(),
+            |task| design.exact_gradient(parts.rows_of(task), coef),
             |_, part| {
                 total.iter_mut().zip(part).for_each(|(total, part)| *total = *total + part);
             },
@@ -130,11 +119,11 @@ impl Workers<'_> {
         shape: (usize, usize),
         part: impl Fn(Range<usize>) -> Result<Mat<f64>, NoMemory> + Sync,
     ) -> Result<Mat<f64>> {
-        let (count, rows_of) = product_tasks(design.shape().0, (shape.0, 2 * shape.1));
+        let parts = product_parts(design.shape().0, (shape.0, 2 * shape.1));
         let mut total = zeros(shape.0, shape.1)?;
         self.try_in_order(
-            count,
-            |task| part(rows_of(task)),
+            parts.count(),
+            |task| part(parts.rows_of(task)),
             |_, part| add(total.as_mut(), part.as_ref()),
         )?;
         Ok(total)
@@ -142,7 +131,7 @@ impl Workers<'_> {
 
     /// `design` times `right`.
     pub fn product(&self, design: &DesignMatrix<'_>, right: MatRef<'_, f64>) -> Result<Mat<f64>> {
-        let height = product_tasks(design.shape().0, right.shape()).1(0).len();
+        let height = product_parts(design.shape().0, right.shape()).height;
         let mut product = self.zeros(design.shape().0, right.ncols())?;
         self.try_each(column_blocks(product.as_mut().transpose_mut(), height), |(first, rows)| {
             design.add_product(first, right, rows.transpose_mut())
@@ -172,7 +161,7 @@ impl Workers<'_> {
             go_on: &go_on,
         };
         // A merge costs as much as absorbing a third of the triangle's height in rows.
-        let worthwhile = rows / (4 * height).max(TASK_WORK.0 / (height * width));
+        let worthwhile = rows / (4 * height).max(TRIANGLE_WORK / (height * width));
         let count = worthwhile.min(MAX_TRIANGLES.0).min(MAX_TRIANGLES.1 / (height * width)).max(1);
         let runs = runs(rows, rows.div_ceil(count).max(1));
         let others = (1..runs.len()).map(|_| StreamingQr::new(height, width));

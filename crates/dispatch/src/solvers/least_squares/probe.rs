@@ -6,8 +6,9 @@ use ferrolane_kernels::ops::least_squares::{DesignMatrix, Samples};
 use ferrolane_linalg::normal::Gram;
 use ferrolane_linalg::{from_fn, product};
 
-use super::problem::{Problem, near_mean};
+use super::problem::Problem;
 use crate::error::Result;
+use crate::exec::dataset::near_mean;
 
 /// The sample has one in this many of the columns, and this many rows for each of all the columns.
 const COLUMN_STEP: usize = 3;

@@ -9,9 +9,10 @@ use ferrolane_linalg::{
     Mat, Parallelism, StreamingQr, add, copy_of, from_fn, least_norm, with_workspace,
 };
 
-use super::problem::{Fitted, Problem, check_shapes, near_mean, weighted_rows};
+use super::problem::{Fitted, Problem, check_shapes, weighted_rows};
 use crate::cancellation::Cancellation;
 use crate::error::{Error, Result, require_finite};
+use crate::exec::dataset::near_mean;
 use crate::exec::workers::Workers;
 use crate::runtime::Runtime;
 use crate::weights::{check_not_negative, check_weights};

@@ -15,9 +15,10 @@ use ferrolane_linalg::{
 
 use super::normal::{self, Equations};
 use super::passes::runs;
-use super::problem::{Fitted, Problem, SAMPLED_ROWS, weighted_rows};
+use super::problem::{Fitted, Problem, weighted_rows};
 use super::qr_state::mean_of;
 use crate::error::Result;
+use crate::exec::dataset::SAMPLED_ROWS;
 use crate::exec::workers::Workers;
 
 /// The sum of rows cancels however well its shares are refined, and predictions magnify that. Up to

@@ -1,6 +1,5 @@
 //! Where a fit runs: on rows that stay on the GPU if they fit there, and otherwise from the host.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use ferrolane_kernels::ops::kmeans::suits_tensor_cores;
@@ -12,11 +11,9 @@ use super::iteration::{Plan, Run, Runs};
 use crate::call::{Reason, Route};
 use crate::cancellation::Cancellation;
 use crate::config::Device;
-use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::exec::dataset::{Dataset, HostRows, Unplaced};
 use crate::exec::gpu::{GpuSession, Growing, ResidentMatrix, Rows};
-use crate::exec::record_fit;
-use crate::exec::route::choose_for_fit;
 use crate::exec::workers::Workers;
 use crate::input::Input;
 use crate::planner::{Fit, Work};
@@ -38,13 +35,7 @@ pub fn fit(
     plan.check(rows, features)?;
     // What is too large is refused here, and not after a pass over the rows.
     NoMemory::check(rows, 1).and(NoMemory::check(plan.clusters, features))?;
-    let mut fitter = Fitter::new(runtime, weights, plan, cancellation);
-    let route = match x {
-        Input::Host(x) => fitter.on_host_data(x),
-        Input::Device(x) => GpuSession::beside(runtime, &x, fitter.workers)
-            .and_then(|(session, x)| fitter.on_gpu(&session, Rows::Gpu(x), Reason::InputOnGpu)),
-    }?;
-    fitter.finish(rows, route)
+    Fitter::new(runtime, weights, plan, cancellation).fit(&x)
 }
 
 /// Like [`fit`], for batches that `each_batch` gives one at a time. If the GPU is asked for, they are
@@ -57,12 +48,12 @@ pub fn fit_batches(
     cancellation: &Cancellation<'_>,
     each_batch: impl FnOnce(&mut dyn FnMut(HostMatrix<'_>) -> Result<()>) -> Result<()>,
 ) -> Result<Run> {
-    let mut fitter = Fitter::new(runtime, None, plan, cancellation);
+    let (began, mut fitter) = (Instant::now(), Fitter::new(runtime, None, plan, cancellation));
     let engine = match runtime.device {
         Device::Gpu(_) => Some(runtime.engine(runtime.ordinal())?),
         Device::Cpu | Device::Auto => None,
     };
-    let session = engine.and_then(|engine| GpuSession::new(engine, fitter.workers).ok());
+    let session = engine.and_then(|engine| GpuSession::new(engine, fitter.unplaced.workers).ok());
     let (mut on_gpu, mut on_host) = (None::<Growing>, Vec::new());
     let (mut rows, mut features) = (0, None);
     each_batch(&mut |batch| {
@@ -88,13 +79,14 @@ pub fn fit_batches(
     let features = features.unwrap_or(0);
     plan.check(rows, features)?;
     if let Some((session, gathered)) = session.as_ref().zip(on_gpu) {
-        match fitter.on_gpu(session, Rows::Gpu(gathered.rows()), Reason::Requested) {
+        let (x, Fitter { unplaced, runs }) = (Rows::Gpu(gathered.rows()), &mut fitter);
+        let fit = |data: &Dataset<'_>| take_runs(runtime, data, runs);
+        match unplaced.run_at(x, Some(session), Reason::Requested, began, fit) {
             Err(error) if is_gpu_full(&error) => on_host = gathered.to_host()?,
-            route => return fitter.finish(rows, route?),
+            outcome => return outcome.and_then(|()| fitter.runs.best()),
         }
     }
-    let route = fitter.on_host_data(HostMatrix::of_bytes(&on_host, precision, features))?;
-    fitter.finish(rows, route)
+    fitter.fit(&Input::Host(HostMatrix::of_bytes(&on_host, precision, features)))
 }
 
 /// One block's share of an iteration whose rows are in many processes. For each cluster,
@@ -121,13 +113,15 @@ pub fn sum_by_label(
     );
     match x.rows() {
         0 => Ok(zeros),
-        _ => OnHost::new(runtime, x, weights, workers, Some(Reason::Requested))?
+        _ => OnHost::new(HostRows { x, weights, workers, simd: runtime.config().simd }, None)?
             .sum_by(clusters, labels, origin),
     }
 }
 
-/// The planner's measure of `passes` of Lloyd's algorithm, and `seeds` steps of k-means++.
-fn size_of_fit(x: &HostMatrix<'_>, clusters: usize, passes: usize, seeds: usize) -> Fit {
+/// The planner's measure of the passes of Lloyd's algorithm, and of the steps of k-means++.
+fn size_of_fit(x: &HostMatrix<'_>, plan: &Plan<'_>) -> Fit {
+    let (clusters, passes) = (plan.clusters, plan.runs * (plan.max_iter.min(USUAL_ITERATIONS) + 2));
+    let seeds = if plan.is_plus_plus { plan.runs * clusters } else { 0 };
     let (rows, features, precision) = (x.rows() as f64, x.cols() as f64, x.precision());
     let (uploaded, passes, seeds) =
         (rows * features * precision.size() as f64, passes as f64, seeds as f64);
@@ -147,11 +141,8 @@ fn is_gpu_full(error: &Error) -> bool {
 }
 
 struct Fitter<'a> {
-    runtime: &'a Runtime,
-    weights: Option<&'a [f64]>,
-    workers: Workers<'a>,
+    unplaced: Unplaced<'a>,
     runs: Runs<'a>,
-    began: Instant,
 }
 
 impl<'a> Fitter<'a> {
@@ -161,65 +152,55 @@ impl<'a> Fitter<'a> {
         plan: &'a Plan<'a>,
         cancellation: &'a Cancellation<'a>,
     ) -> Self {
-        let (workers, runs) =
-            (Workers::new(runtime.threads, cancellation), Runs::new(plan, cancellation));
-        Self { runtime, weights, workers, runs, began: Instant::now() }
+        let workers = Workers::new(runtime.threads, cancellation);
+        let unplaced = Unplaced { runtime, method: "KMeans.fit", weights, workers };
+        Self { unplaced, runs: Runs::new(plan, cancellation) }
     }
 
-    fn on_host_data(&mut self, x: HostMatrix<'_>) -> Result<(Route, Reason)> {
-        let (runtime, plan) = (self.runtime, self.runs.plan);
-        let passes = plan.runs * (plan.max_iter.min(USUAL_ITERATIONS) + 2);
-        let seeds = if plan.is_plus_plus { plan.runs * plan.clusters } else { 0 };
-        let work = size_of_fit(&x, plan.clusters, passes, seeds);
-        let stays_on_cpu = match choose_for_fit(runtime, work)? {
-            (None, why) => Some(why),
-            (Some(engine), reason) => match self.uploaded(engine, x, reason) {
-                Err(Error::Gpu(error)) if error.is_out_of_memory() => None,
-                Err(Error::Gpu(error)) if runtime.device == Device::Auto => {
-                    Some(Reason::GpuFailed(error))
-                }
-                outcome => return outcome,
-            },
-        };
-        let (is_mixed, mut storage) = (self.runs.has_any(), Vec::new());
-        let x = converted_if_small(x, &mut storage, self.workers)?;
-        let mut passes = OnHost::new(runtime, x, self.weights, self.workers, stays_on_cpu)?;
-        self.runs.take_rest(&mut passes)?;
-        let (route, reason) = passes.route;
-        Ok((if is_mixed { Route::CpuAndGpu } else { route }, reason))
+    fn fit(self, x: &Input<'_>) -> Result<Run> {
+        let Self { unplaced, mut runs } = self;
+        let plan = runs.plan;
+        let size = |x: &HostMatrix<'_>| Some(size_of_fit(x, plan));
+        unplaced.run(x, size, |data| take_runs(unplaced.runtime, data, &mut runs))?;
+        runs.best()
     }
+}
 
-    fn uploaded(
-        &mut self,
-        engine: Arc<Engine>,
-        x: HostMatrix<'_>,
-        reason: Reason,
-    ) -> Result<(Route, Reason)> {
-        self.on_gpu(&GpuSession::new(engine, self.workers)?, Rows::Host(x), reason)
+/// Takes the runs that are left. Host rows that the GPU has no room for stay on the host, and each
+/// labelling of them is then routed like a `predict`.
+fn take_runs(runtime: &Runtime, data: &Dataset<'_>, runs: &mut Runs<'_>) -> Result<()> {
+    let outcome = data.gpu.map(|gpu| on_gpu(gpu, data, runs));
+    if runs.has_any() {
+        data.ran_on(Route::Gpu);
     }
+    let x = match (outcome, data.x) {
+        (None, Rows::Host(x)) => x,
+        (Some(Err(error)), Rows::Host(x)) if is_gpu_full(&error) => x,
+        (outcome, _) => return outcome.unwrap_or(Ok(())),
+    };
+    let (weights, workers, mut storage) = (data.weights, data.workers, Vec::new());
+    let x = converted_if_small(x, &mut storage, workers)?;
+    let rows = HostRows { x, weights, workers, simd: runtime.config().simd };
+    let mut passes = OnHost::new(rows, data.gpu.map(|_| runtime))?;
+    runs.take_rest(&mut passes)?;
+    data.ran_on(Route::Cpu);
+    if let Some(call) = passes.routed {
+        data.ran_on(call.route);
+        data.because(call.reason);
+    }
+    Ok(())
+}
 
-    fn on_gpu(
-        &mut self,
-        session: &GpuSession<'_>,
-        x: Rows<'_>,
-        reason: Reason,
-    ) -> Result<(Route, Reason)> {
-        let mut copy;
-        let x: ResidentMatrix<'_> = match x {
-            Rows::Gpu(x) if x.is_float() => x,
-            _ => {
-                let (rows, features) = x.shape();
-                copy = session
-                    .buffer(rows.saturating_mul(features).saturating_mul(x.precision().size()))?;
-                session.place(x, x.precision(), &mut copy)?
-            }
-        };
-        self.runs.take_rest(&mut OnGpu::new(session, x, self.weights)?)?;
-        Ok((Route::Gpu, reason))
-    }
-
-    fn finish(self, rows: usize, route: (Route, Reason)) -> Result<Run> {
-        record_fit("KMeans.fit", rows, route, self.began);
-        self.runs.best()
-    }
+fn on_gpu(gpu: &GpuSession<'_>, data: &Dataset<'_>, runs: &mut Runs<'_>) -> Result<()> {
+    let mut copy;
+    let x: ResidentMatrix<'_> = match data.x {
+        Rows::Gpu(x) if x.is_float() => x,
+        x => {
+            let (rows, features) = x.shape();
+            copy =
+                gpu.buffer(rows.saturating_mul(features).saturating_mul(x.precision().size()))?;
+            gpu.place(x, x.precision(), &mut copy)?
+        }
+    };
+    runs.take_rest(&mut OnGpu::new(gpu, x, data.weights)?)
 }

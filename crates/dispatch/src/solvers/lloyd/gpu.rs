@@ -6,13 +6,14 @@ use ferrolane_alloc::{DeviceBuffer, DevicePtr};
 use ferrolane_kernels::cuda::DeviceMatrix;
 use ferrolane_kernels::ops::kmeans::gpu_pass::{BLOCK_ROWS, Potential, Sums};
 use ferrolane_kernels::ops::kmeans::{Centres, Query};
+use ferrolane_kernels::ops::scaling::ColumnMoments;
 use ferrolane_kernels::{NonFinite, Precision};
 use ndarray::Array2;
 
 use super::passes::{ClusterSums, Clustering, Draw, Passes, Seeding, Spread, Step};
 use super::relocation::Relocation;
-use crate::error::{Result, require_finite};
-use crate::exec::gpu::{GpuSession, ResidentMatrix};
+use crate::error::Result;
+use crate::exec::gpu::{GpuSession, ResidentMatrix, Rows};
 
 pub struct OnGpu<'a> {
     session: &'a GpuSession<'a>,
@@ -114,23 +115,9 @@ impl Passes for OnGpu<'_> {
     }
 
     fn spread(&mut self) -> Result<Vec<Spread>> {
-        let ((rows, features), first) = (self.shape(), self.rows_at(&[0])?);
-        // Offsets from a row keep the variance from cancelling.
-        let offsets = self.sum(self.x.matrix, 1, &first, |sums| sums.squares = 0)?;
-        let squares = self.sum(self.x.matrix, 1, &first, |sums| sums.squares = 1)?;
-        if NonFinite::among(&squares[..features]).any() {
-            require_finite("X", self.label(&Centres::new(vec![0.0; features], features))?)?;
-        }
-        let spread = |j: usize| {
-            let offset = offsets[j] / rows as f64;
-            let variance = squares[j] / rows as f64 - offset.powi(2);
-            // `max` would hide the NaN that tells of an overflow.
-            Spread {
-                mean: first[j] + offset,
-                variance: if variance < 0.0 { 0.0 } else { variance },
-            }
-        };
-        Ok((0..features).map(spread).collect())
+        let (rows, features) = self.shape();
+        let state = self.session.reduce(&ColumnMoments, Rows::Gpu(self.x), None, &[])?;
+        Spread::of_each(&state, rows, || self.label(&Centres::new(vec![0.0; features], features)))
     }
 
     fn step(&mut self, centres: &Centres, origin: &[f64]) -> Result<Step> {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ferrolane_alloc::lock;
 use ferrolane_kernels::ops::kmeans::{Centres, Query, pass};
-use ferrolane_kernels::ops::scaling::{ColumnMoments, Moments};
+use ferrolane_kernels::ops::scaling::ColumnMoments;
 use ferrolane_kernels::{
     ExactSum, HostMatrix, NoMemory, Order, Output, PANEL_ROWS, Precision, RowOp, check_room_to_read,
 };
@@ -14,9 +14,9 @@ use ndarray::Array2;
 
 use super::passes::{ClusterSums, Clustering, Draw, Passes, Seeding, Spread, Step};
 use super::relocation::Relocation;
-use crate::call::{Reason, Route, last_call};
-use crate::error::{Result, require_finite};
-use crate::exec::dataset::{Dataset, Pass, RUN_BYTES};
+use crate::call::{Call, Route, last_call};
+use crate::error::Result;
+use crate::exec::dataset::{HostRows, Pass, RUN_BYTES};
 use crate::exec::on_host;
 use crate::exec::queue::ResultSink;
 use crate::exec::workers::Workers;
@@ -62,34 +62,20 @@ pub fn converted_if_small<'a>(
 const LIGHT: Pass = Pass { multiply_adds: 1, sums: 0 };
 
 pub struct OnHost<'a> {
-    data: Dataset<'a>,
+    data: HostRows<'a>,
     /// The runtime that routes each labelling, unless all of them stay on the CPU.
     router: Option<&'a Runtime>,
-    /// Where the passes have run, and why.
-    pub route: (Route, Reason),
+    /// The last routed labelling that used the GPU, or else the last of all.
+    pub routed: Option<Call>,
     labels: Vec<i32>,
 }
 
 impl<'a> OnHost<'a> {
-    /// Every pass on the CPU, for `reason`; or with none, each labelling where `runtime` sends it.
-    pub fn new(
-        runtime: &'a Runtime,
-        x: HostMatrix<'a>,
-        weights: Option<&'a [f64]>,
-        workers: Workers<'a>,
-        reason: Option<Reason>,
-    ) -> Result<Self> {
-        let (router, simd) = (reason.is_none().then_some(runtime), runtime.config().simd);
-        let route = (Route::Cpu, reason.unwrap_or(Reason::Faster));
-        Ok(Self {
-            data: Dataset { x, weights, workers, simd },
-            router,
-            route,
-            labels: NoMemory::zeroed(x.rows(), 1)?,
-        })
+    pub fn new(data: HostRows<'a>, router: Option<&'a Runtime>) -> Result<Self> {
+        Ok(Self { data, router, routed: None, labels: NoMemory::zeroed(data.x.rows(), 1)? })
     }
 
-    /// Labels every row, and then calls `add` as [`Dataset::sum`] does. Also says
+    /// Labels every row, and then calls `add` as [`HostRows::sum`] does. Also says
     /// whether every label stayed as it was.
     fn label_and_sum(
         &mut self,
@@ -146,11 +132,11 @@ impl<'a> OnHost<'a> {
             sink,
             self.data.workers.cancellation,
         )?;
+        let on_cpu = |call: &Call| call.route == Route::Cpu;
         if let Some(call) =
-            last_call().filter(|call| call.route != Route::Cpu || self.route.0 == Route::Cpu)
+            last_call().filter(|call| !on_cpu(call) || self.routed.iter().all(on_cpu))
         {
-            self.route =
-                (if call.route == Route::Cpu { Route::Cpu } else { Route::CpuAndGpu }, call.reason);
+            self.routed = Some(call);
         }
         Ok(labels)
     }
@@ -202,15 +188,8 @@ impl Passes for OnHost<'_> {
     }
 
     fn spread(&mut self) -> Result<Vec<Spread>> {
-        let state = Dataset { weights: None, ..self.data }.reduce(&ColumnMoments)?;
-        let (features, rows) = (bytemuck::cast_slice::<_, Moments>(&state), self.shape().0 as f64);
-        // The reduction skips NaN, so a feature that has one comes out with less weight.
-        if features.iter().any(|each| each.mean.weight < rows || !each.squares.is_finite()) {
-            require_finite("X", self.data.x.not_finite())?;
-        }
-        let spread =
-            |each: &Moments| Spread { mean: each.mean.value(), variance: each.squares / rows };
-        Ok(features.iter().map(spread).collect())
+        let state = HostRows { weights: None, ..self.data }.reduce(&ColumnMoments)?;
+        Spread::of_each(&state, self.shape().0, || Ok(self.data.x.not_finite()))
     }
 
     fn step(&mut self, centres: &Centres, origin: &[f64]) -> Result<Step> {

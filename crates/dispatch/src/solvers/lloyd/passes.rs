@@ -1,10 +1,12 @@
 //! What Lloyd's algorithm and its seeding ask of the rows, wherever they are.
 
+use ferrolane_kernels::NonFinite;
 use ferrolane_kernels::ops::kmeans::Centres;
+use ferrolane_kernels::ops::scaling::Moments;
 use ndarray::Array2;
 
 use super::relocation::Relocation;
-use crate::error::Result;
+use crate::error::{Result, require_finite};
 
 /// The rows of a fit, with the labels of its last step. Sums are in an order that depends only on
 /// the shapes.
@@ -48,6 +50,24 @@ pub struct Spread {
     pub mean: f64,
     /// Their variance, which is not finite if their squares overflow.
     pub variance: f64,
+}
+
+impl Spread {
+    /// From the state of `ColumnMoments` after `rows` rows. If that shows bad input, `look` says which.
+    pub(super) fn of_each(
+        state: &[f64],
+        rows: usize,
+        look: impl FnOnce() -> Result<NonFinite>,
+    ) -> Result<Vec<Self>> {
+        let (features, rows) = (bytemuck::cast_slice::<_, Moments>(state), rows as f64);
+        // The reduction skips NaN, so a feature that has one comes out with less weight.
+        if features.iter().any(|each| each.mean.weight < rows || !each.squares.is_finite()) {
+            require_finite("X", look()?)?;
+        }
+        let spread =
+            |each: &Moments| Self { mean: each.mean.value(), variance: each.squares / rows };
+        Ok(features.iter().map(spread).collect())
+    }
 }
 
 /// The result of [`Passes::step`].

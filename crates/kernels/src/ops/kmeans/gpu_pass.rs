@@ -39,8 +39,6 @@ pub struct Sums {
     pub(crate) parts: i64,
     pub(crate) part_rows: i64,
     team: i64,
-    /// 1 to sum the squares of the offsets, without weights.
-    pub squares: i64,
 }
 
 impl Sums {

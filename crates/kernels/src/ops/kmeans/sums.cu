@@ -19,8 +19,7 @@ struct Sums {
     // For each part: each cluster's sums and then its weight; last, how many labels have changed.
     double* out;
     i64 clusters, parts, part_rows;
-    i64 team;     // threads that share a row
-    i64 squares;  // whether the offsets from the origin are squared
+    i64 team;  // threads that share a row
 };
 
 ENTRY_OF(Sums, THREADS, 2) {
@@ -79,10 +78,7 @@ ENTRY_OF(Sums, THREADS, 2) {
                 if (next + i * teams >= listed) break;
                 total_weight += weight[i];
 #pragma unroll
-                for (int f = 0; f < FEATURES; ++f) {
-                    const double offset = x[i][f] - origin[f];
-                    sums[f] = fma(p.squares ? offset : weight[i], offset, sums[f]);
-                }
+                for (int f = 0; f < FEATURES; ++f) sums[f] = fma(weight[i], x[i][f] - origin[f], sums[f]);
             }
         }
         listed = 0;

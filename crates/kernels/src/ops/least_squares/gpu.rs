@@ -1,10 +1,12 @@
 //! The launch of `gram.cu`, and the layout of its sums.
 
+use std::ops::Range;
+
 use ferrolane_driver::{DevicePtr, DriverError, Grid, Stream};
 use ferrolane_linalg::{Mat, zeros};
 
-use crate::NoMemory;
-use crate::cuda::{DeviceMatrix, Matrix, Pair, kernels};
+use crate::cuda::{Matrix, Pair, kernels, total};
+use crate::{NoMemory, Slab, SlabSize, SumKernel};
 
 static GRAM: Pair = kernels!("gram");
 
@@ -18,29 +20,14 @@ const BLOCKS: usize = 512;
 /// A part has at least this many rows, which repays adding up its sums.
 const PART_ROWS: usize = 256;
 
-/// How the sums of a Gram matrix lie on the GPU: for each part of the rows, the squares that
-/// cover the lower triangle as far as the last feature.
+/// The Gram matrix of `sqrt(weight) * ([1, x, y] - shift)`. Each part of the rows has the squares that
+/// cover its lower triangle as far as the last feature. The results are the total of those.
 #[derive(Clone, Copy, Debug)]
 pub struct GramKernel {
     features: usize,
     targets: usize,
     /// The parts that rows are shared among.
-    pub parts: usize,
-}
-
-/// What one launch reads, and adds to.
-#[derive(Clone, Copy, Debug)]
-pub struct Slab {
-    /// The features, in `f32` or `f64`.
-    pub x: DeviceMatrix,
-    /// The targets, as gapless rows of `f64`.
-    pub y: DevicePtr,
-    /// An `f64` for each row, or 0.
-    pub weights: DevicePtr,
-    /// An `f64` for each column of `[1, x, y]`.
-    pub shift: DevicePtr,
-    /// [`GramKernel::per_part`] sums for each part.
-    pub sums: DevicePtr,
+    parts: usize,
 }
 
 #[repr(C)]
@@ -58,11 +45,16 @@ pub(crate) struct Gram {
 }
 
 impl GramKernel {
-    /// For launches of up to `rows` rows, with sums of about `bytes` at most.
-    pub fn new(rows: usize, features: usize, targets: usize, bytes: usize) -> Self {
-        let one = Self { features, targets, parts: 1 };
-        let most = (bytes / size_of::<f64>() / one.per_part()).min(rows / PART_ROWS);
+    /// For slabs that also have this many `targets`.
+    pub fn new(SlabSize { rows, features, sum_bytes }: SlabSize, targets: usize) -> Self {
+        let one = Self::of_one_part(features, targets);
+        let most = (sum_bytes / size_of::<f64>() / one.per_part()).min(rows / PART_ROWS);
         Self { parts: (BLOCKS / one.count()).min(most).max(1), ..one }
+    }
+
+    /// One that is enough to read results with.
+    pub fn of_one_part(features: usize, targets: usize) -> Self {
+        Self { features, targets, parts: 1 }
     }
 
     fn wide(&self) -> usize {
@@ -80,7 +72,7 @@ impl GramKernel {
     }
 
     /// The sums that one part has.
-    pub fn per_part(&self) -> usize {
+    fn per_part(&self) -> usize {
         self.count() * SIDE * SIDE
     }
 
@@ -89,7 +81,7 @@ impl GramKernel {
         ((self.above(i / SIDE) + j / SIDE) * SIDE + i % SIDE) * SIDE + j % SIDE
     }
 
-    /// The entries that one part's sums stand for.
+    /// The entries that the results stand for.
     pub fn unpack(&self, sums: &[f64]) -> Result<Mat<f64>, NoMemory> {
         let mut gram = zeros(1 + self.features + self.targets, 1 + self.features)?;
         for j in 0..gram.ncols() {
@@ -97,13 +89,15 @@ impl GramKernel {
         }
         Ok(gram)
     }
+}
 
-    /// Queues the addition of a slab of at least one row.
-    ///
-    /// # Safety
-    ///
-    /// Its memory is as it describes, and is valid until the kernel has run.
-    pub unsafe fn add(&self, slab: &Slab, stream: &Stream) -> Result<(), DriverError> {
+impl SumKernel for GramKernel {
+    /// The parts' sums are followed by their total.
+    fn sums(&self) -> usize {
+        (self.parts + 1) * self.per_part()
+    }
+
+    unsafe fn add(&self, slab: &Slab, stream: &Stream) -> Result<(), DriverError> {
         let Slab { x, y, weights, shift, sums } = *slab;
         let part_rows = x.rows.div_ceil(self.parts);
         let params = Gram {
@@ -121,5 +115,12 @@ impl GramKernel {
         let (kernel, grid) = (GRAM[x.dtype.precision() as usize], Grid::new(blocks, THREADS));
         // SAFETY: the caller's promise; the grid has each square of each part that has rows.
         unsafe { stream.device().launch(kernel, grid, &params, stream) }
+    }
+
+    unsafe fn finish(&self, sums: DevicePtr, stream: &Stream) -> Result<Range<usize>, DriverError> {
+        let results = self.parts * self.per_part()..self.sums();
+        let out = sums + (results.start * size_of::<f64>()) as u64;
+        // SAFETY: the caller's promise.
+        unsafe { total(sums, self.parts, self.per_part(), out, stream) }.map(|()| results)
     }
 }

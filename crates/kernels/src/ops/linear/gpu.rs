@@ -20,15 +20,27 @@ const LOAD_BYTES: usize = 16;
 const NARROW: usize = 8;
 const STRIDED_SHARE: usize = 32;
 
+/// `(x + shift) @ values.T + bias`, for the tables `[values, bias, shift]` of `count` packed vectors.
+///
+/// # Safety
+///
+/// As for [`RowOp::launch`](crate::RowOp::launch).
+pub unsafe fn product(launch: &Launch<'_>, count: usize) -> Result<(), DriverError> {
+    let mut params = launch.params(count);
+    params.constants[0] = 1.0;
+    // SAFETY: the caller's promise.
+    unsafe { MANY_TARGETS.launch(launch, &params) }
+}
+
 /// # Safety
 ///
 /// As for [`RowOp::launch`](crate::RowOp::launch).
 pub unsafe fn predict(launch: &Launch<'_>, targets: usize) -> Result<(), DriverError> {
-    let (x, mut params) = (&launch.x, launch.params(targets));
     if targets > 1 {
         // SAFETY: the caller's promise.
-        return unsafe { MANY_TARGETS.launch(launch, &params) };
+        return unsafe { product(launch, targets) };
     }
+    let (x, mut params) = (&launch.x, launch.params(targets));
     let width = LOAD_BYTES / x.dtype.size();
     let is_aligned = x.ptr.is_multiple_of(LOAD_BYTES as u64)
         && x.cols.is_multiple_of(width)

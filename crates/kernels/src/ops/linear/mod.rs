@@ -6,7 +6,7 @@
 #[allow(unsafe_code)]
 mod cpu;
 #[allow(unsafe_code)]
-mod gpu;
+pub(crate) mod gpu;
 
 use bytemuck::cast_slice;
 use ferrolane_driver::process::ForkLocal;
@@ -35,6 +35,8 @@ struct Predict<T> {
     coef: Vec<T>,
     /// Its bias is the intercept. With one target, its values are left out.
     packed: Packed<T>,
+    /// Zeros, for the kernel of many targets, which adds a shift to each feature.
+    shift: Vec<T>,
     key: TableKey,
 }
 
@@ -80,7 +82,8 @@ impl<T: Real> Predict<T> {
         };
         let mut coef = NoMemory::zeroed(packed.count, features)?;
         coef.iter_mut().zip(&model.coef).for_each(|(to, &value)| *to = T::from_f64(value));
-        Ok(Self { coef, packed, key: TableKey::default() })
+        let shift = NoMemory::zeroed(if packed.count > 1 { features } else { 0 }, 1)?;
+        Ok(Self { coef, packed, shift, key: TableKey::default() })
     }
 
     fn targets(&self) -> usize {
@@ -119,7 +122,10 @@ impl<T: Real> CpuOp for Predict<T> {
 impl<T: Real> RowOp for Predict<T> {
     fn tables(&self, _: &DeviceInfo) -> Result<Tables<'_>, NoMemory> {
         let values = if self.targets() == 1 { &self.coef } else { &self.packed.values };
-        Ok(Tables::new(&self.key, [cast_slice(values), cast_slice(&self.packed.bias)]))
+        Ok(Tables::new(
+            &self.key,
+            [values, &self.packed.bias, &self.shift].map(|table| cast_slice(table)),
+        ))
     }
 
     fn reads_input_once(&self) -> bool {

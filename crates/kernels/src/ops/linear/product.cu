@@ -1,8 +1,8 @@
-// Linear predict with many targets.
+// Linear predict with many targets, and PCA's projection, which first shifts the rows.
 #include "../../cuda/tile.cuh"
 
 struct Product {
-    static constexpr bool SHIFTS = false;
+    static constexpr bool SHIFTS = true;
 
     __device__ static real step(real sum, real x, real value) { return fma(x, value, sum); }
 
@@ -12,6 +12,8 @@ struct Product {
         // Bad input spoils every target, so one of them is enough to look after.
         if (target == 0 && !isfinite(sum)) check_row(p, row);
     }
+
+    __device__ void take_norm(const Params&, int, real) {}
 };
 
 ENTRY(Tile::THREADS, Tile::BLOCKS) {

@@ -1,14 +1,16 @@
 //! The means of the features, and the sums of products of their deviations.
 //!
 //! Each tile of rows is centred on its own mean, multiplied by its transpose, and merged into `f64`
-//! sums by the pairwise update of Chan, Golub and LeVeque.
+//! sums by the pairwise update of Chan, Golub and LeVeque. The GPU makes the Gram matrix of least
+//! squares in `f64`, about one point near the mean.
 
 use bytemuck::{cast_slice, cast_slice_mut, from_bytes, from_bytes_mut};
 use ferrolane_linalg::{GramScalar, tiles};
 
 use crate::cpu::simd::{Real, Vector, Vectorised};
+use crate::ops::least_squares::gpu::GramKernel;
 use crate::ops::scaling::{Mean, sum};
-use crate::{HostMatrix, NoMemory, Order, Output, Precision, Reduction, Simd};
+use crate::{HostMatrix, NoMemory, Order, Output, Precision, Reduction, Simd, SlabSize, SumKernel};
 
 /// A tile has about this many values, within these rows. Taller tiles repay merging their products,
 /// and shorter ones stay in cache.
@@ -22,7 +24,7 @@ const MEAN: usize = size_of::<Mean>() / size_of::<f64>();
 /// column makes its sums not finite.
 #[derive(Clone, Copy, Debug)]
 pub struct Covariance {
-    /// The type of the products within a tile.
+    /// The type of the products within a tile, on the CPU.
     pub precision: Precision,
 }
 
@@ -81,6 +83,33 @@ impl Reduction for Covariance {
         let other = CovarianceState { numbers: other, features };
         let means: Vec<_> = (0..features).map(|j| *other.mean(j)).collect();
         merge(state, &means, |j| other.products(j), &vec![0.0; features]);
+    }
+
+    fn kernel(&self, slabs: SlabSize) -> Box<dyn SumKernel> {
+        Box::new(GramKernel::new(slabs, 0))
+    }
+
+    fn needs_shift(&self) -> bool {
+        true
+    }
+
+    fn state_from_gpu(
+        &self,
+        features: usize,
+        results: &[f64],
+        shift: &[f64],
+    ) -> Result<Vec<f64>, NoMemory> {
+        let layout = GramKernel::of_one_part(features, 0);
+        // The Gram matrix's first column is of ones, so its products are plain sums.
+        let (gram, weight) = (|i: usize, j: usize| results[layout.position(i, j)], results[0]);
+        let totals: Vec<_> = (1..=features).map(|i| gram(i, 0)).collect();
+        let mut state = NoMemory::zeroed(features, MEAN + features)?;
+        for (i, row) in state.chunks_exact_mut(MEAN + features).enumerate() {
+            let mean = Mean { weight, origin: shift[1 + i], offset: totals[i] / weight };
+            row[..MEAN].copy_from_slice(cast_slice(&[mean]));
+            (0..=i).for_each(|j| row[MEAN + j] = gram(1 + i, 1 + j) - mean.offset * totals[j]);
+        }
+        Ok(state)
     }
 }
 

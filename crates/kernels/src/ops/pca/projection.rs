@@ -2,12 +2,18 @@
 
 use std::mem::MaybeUninit;
 
+use bytemuck::cast_slice;
 use ferrolane_driver::process::ForkLocal;
+use ferrolane_driver::{DeviceInfo, DriverError};
 
-use crate::cpu::panel::{self, Packed};
+use crate::cpu::panel::{self, GROUP, Packed};
 use crate::cpu::simd::{Real, Vector, Vectorised};
+use crate::cuda::Launch;
+use crate::ops::linear::gpu::product;
 use crate::ops::scaling::sum;
-use crate::{CpuOp, HostMatrix, NoMemory, NonFinite, Output, Precision, Simd};
+use crate::{
+    CpuOp, HostMatrix, NoMemory, NonFinite, Output, Precision, RowOp, Simd, TableKey, Tables,
+};
 
 /// A mean, and the directions to project on.
 #[derive(Debug)]
@@ -25,6 +31,7 @@ struct Prepared<T> {
     /// Each component's bias makes up for the rounding of the mean.
     packed: Packed<T>,
     negated_mean: Vec<T>,
+    key: TableKey,
 }
 
 impl Projection {
@@ -35,7 +42,7 @@ impl Projection {
     }
 
     /// The op that gives each row a value of `precision` for each component.
-    pub fn op(&self, precision: Precision) -> Result<Box<dyn CpuOp + '_>, NoMemory> {
+    pub fn op(&self, precision: Precision) -> Result<Box<dyn RowOp + '_>, NoMemory> {
         Ok(match precision {
             Precision::Single => Box::new(self.request(&self.single)?),
             Precision::Double => Box::new(self.request(&self.double)?),
@@ -57,7 +64,8 @@ impl Projection {
                 self.mean.iter().zip(&negated_mean).map(|(mean, &negated)| mean + negated.into());
             -rounding.zip(&self.components[component * features..]).map(|(a, b)| a * b).sum::<f64>()
         };
-        Ok(Prepared { packed: Packed::from_rows(&self.components, features, bias)?, negated_mean })
+        let packed = Packed::from_rows(&self.components, features, bias)?;
+        Ok(Prepared { packed, negated_mean, key: TableKey::default() })
     }
 }
 
@@ -90,6 +98,26 @@ impl<T: Real> CpuOp for Request<'_, T> {
     }
 }
 
+impl<T: Real> RowOp for Request<'_, T> {
+    fn tables(&self, _: &DeviceInfo) -> Result<Tables<'_>, NoMemory> {
+        let Prepared { packed, negated_mean, key } = self.prepared;
+        Ok(Tables::new(
+            key,
+            [&packed.values, &packed.bias, negated_mean].map(|table| cast_slice(table)),
+        ))
+    }
+
+    fn reads_input_once(&self) -> bool {
+        self.prepared.packed.count <= GROUP
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn launch(&self, launch: &Launch<'_>) -> Result<(), DriverError> {
+        // SAFETY: the caller's promise.
+        unsafe { product(launch, self.prepared.packed.count) }
+    }
+}
+
 struct Kernel<'a, T> {
     model: &'a Projection,
     prepared: &'a Prepared<T>,
@@ -102,7 +130,7 @@ impl<T: Real> Vectorised<T> for Kernel<'_, T> {
 
     #[inline(always)]
     fn run<V: Vector<T = T>>(self) -> NonFinite {
-        let Self { model, prepared: Prepared { packed, negated_mean }, x, out } = self;
+        let Self { model, prepared: Prepared { packed, negated_mean, .. }, x, out } = self;
         // Rows that no panel suits, and those with a result that is not finite, are done in `f64`.
         let redo = match panel::suits(x.rows(), x.cols()) {
             true => panel::sweep_into::<V, false>(x, negated_mean, packed, -T::HUGE, out),

@@ -2,10 +2,11 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::gpu::{ColumnKernel, EXTREMES};
 use super::tiles::{Tile, VisitTile, each_tile, is_read_by_column};
 use crate::cpu::panel::RowTiles;
 use crate::cpu::simd::{Real, Vector, Vectorised};
-use crate::{HostMatrix, NoMemory, Precision, Reduction, Simd};
+use crate::{HostMatrix, NoMemory, Precision, Reduction, Simd, SlabSize, SumKernel};
 
 /// Rows are read in bands of this many columns, whose bounds stay in the nearest cache.
 const BAND_COLUMNS: usize = 1024;
@@ -62,6 +63,10 @@ impl Reduction for ColumnExtremes {
             Precision::Double => simd.run::<f64, _>(ByRow { columns, x }),
         }
         Ok(())
+    }
+
+    fn kernel(&self, slabs: SlabSize) -> Box<dyn SumKernel> {
+        Box::new(ColumnKernel::new(&EXTREMES, self, slabs))
     }
 
     fn merge(&self, _: usize, state: &mut [f64], other: &[f64]) {

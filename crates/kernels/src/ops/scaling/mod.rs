@@ -1,6 +1,8 @@
 //! Scaling features and rows: the statistics of each column, and the maps that apply them.
 
 mod extremes;
+#[allow(unsafe_code)]
+pub(crate) mod gpu;
 mod moments;
 mod normalize;
 mod rescale;

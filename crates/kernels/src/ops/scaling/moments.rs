@@ -5,9 +5,10 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::gpu::{ColumnKernel, MOMENTS};
 use super::tiles::{LANES, Tile, VisitTile, each_tile};
 use crate::cpu::simd::{Vector, Vectorised};
-use crate::{HostMatrix, NoMemory, Reduction, Simd};
+use crate::{HostMatrix, NoMemory, Reduction, Simd, SlabSize, SumKernel};
 
 /// A weighted mean, as a sum of two numbers. Far from zero, one number would round away the small
 /// differences between means that a variance depends on.
@@ -99,6 +100,10 @@ impl Reduction for ColumnMoments {
     ) -> Result<(), NoMemory> {
         simd.run(Update { columns: cast_slice_mut(state), x, weights, scratch: Vec::new() });
         Ok(())
+    }
+
+    fn kernel(&self, slabs: SlabSize) -> Box<dyn SumKernel> {
+        Box::new(ColumnKernel::new(&MOMENTS, self, slabs))
     }
 
     fn merge(&self, _: usize, state: &mut [f64], other: &[f64]) {

@@ -1,10 +1,15 @@
 //! Dividing each row by its norm.
 
-use super::Target;
+use ferrolane_driver::{DeviceInfo, DriverError};
+
 use super::tiles::LANES;
+use super::{Target, gpu};
 use crate::cpu::panel::RowTiles;
 use crate::cpu::simd::{Real, Vector, Vectorised};
-use crate::{CpuOp, HostMatrix, NonFinite, Output, OutputColumns, Precision, Simd};
+use crate::cuda::Launch;
+use crate::{
+    CpuOp, HostMatrix, NoMemory, NonFinite, Output, OutputColumns, Precision, RowOp, Simd, Tables,
+};
 
 /// A row whose norm is below this many epsilons of its type is left as it is, as in scikit-learn.
 const NEGLIGIBLE: f64 = 10.0;
@@ -14,11 +19,11 @@ const NEGLIGIBLE: f64 = 10.0;
 #[non_exhaustive]
 pub enum Norm {
     /// The sum of the absolute values.
-    L1,
+    L1 = 0,
     /// The root of the sum of squares.
-    L2,
+    L2 = 1,
     /// The greatest absolute value.
-    Max,
+    Max = 2,
 }
 
 impl Norm {
@@ -88,6 +93,26 @@ impl CpuOp for Normalize {
     }
 }
 
+impl RowOp for Normalize {
+    fn tables(&self, _: &DeviceInfo) -> Result<Tables<'_>, NoMemory> {
+        Ok(Tables::none())
+    }
+
+    fn reads_input_once(&self) -> bool {
+        false
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn launch(&self, launch: &Launch<'_>) -> Result<(), DriverError> {
+        let negligible = match self.precision {
+            Precision::Single => negligible::<f32>(),
+            Precision::Double => negligible::<f64>(),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { gpu::normalize(launch, self.norm, negligible) }
+    }
+}
+
 impl Normalize {
     fn run_on(&self, simd: Simd, x: &HostMatrix<'_>, out: Target<'_>) -> NonFinite {
         assert_eq!(x.cols(), self.features);
@@ -119,10 +144,14 @@ impl<T: Real> Vectorised<T> for Kernel<'_, '_> {
     }
 }
 
+const fn negligible<T: Real>() -> f64 {
+    NEGLIGIBLE * 2.0 * T::ROUNDOFF
+}
+
 /// What a row of this norm is divided by.
 #[inline(always)]
 fn divisor<T: Real>(norm: f64) -> f64 {
-    if norm < NEGLIGIBLE * 2.0 * T::ROUNDOFF { 1.0 } else { norm }
+    if norm < negligible::<T>() { 1.0 } else { norm }
 }
 
 #[inline(always)]

@@ -5,10 +5,18 @@
 
 use std::mem::MaybeUninit;
 
-use super::Target;
+use bytemuck::cast_slice;
+use ferrolane_driver::process::ForkLocal;
+use ferrolane_driver::{DeviceInfo, DriverError};
+
+use super::{Target, gpu};
 use crate::cpu::panel::RowTiles;
 use crate::cpu::simd::{Real, Vector, Vectorised};
-use crate::{CpuOp, HostMatrix, NonFinite, Output, OutputColumns, Precision, Simd};
+use crate::cuda::Launch;
+use crate::{
+    CpuOp, HostMatrix, NoMemory, NonFinite, Output, OutputColumns, Precision, RowOp, Simd,
+    TableKey, Tables,
+};
 
 /// The two steps of a [`Rescale`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,13 +28,21 @@ pub enum Steps {
 }
 
 /// A map of each feature by itself. NaN passes through it, and only infinity is reported.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Rescale {
     steps: Steps,
     shift: Vec<f64>,
     scale: Vec<f64>,
     clip: (f64, f64),
     precision: Precision,
+    on_gpu: ForkLocal<OnGpu>,
+}
+
+#[derive(Debug)]
+struct OnGpu {
+    /// The shifts and the scales, if `f32` holds them and the results. Most GPUs are slow in `f64`.
+    single: Option<[Vec<f32>; 2]>,
+    key: TableKey,
 }
 
 impl Rescale {
@@ -40,7 +56,18 @@ impl Rescale {
     ) -> Self {
         assert!(!shift.is_empty() && shift.len() == scale.len());
         let clip = clip.unwrap_or((f64::NEG_INFINITY, f64::INFINITY));
-        Self { steps, shift, scale, clip, precision }
+        Self { steps, shift, scale, clip, precision, on_gpu: ForkLocal::new() }
+    }
+
+    fn on_gpu(&self) -> &OnGpu {
+        self.on_gpu.get_or_init(|| {
+            let is_single = |&value: &f64| f64::from(value as f32) == value;
+            let narrow = |values: &Vec<f64>| values.iter().map(|&value| value as f32).collect();
+            let suits = self.precision == Precision::Single
+                && self.shift.iter().chain(&self.scale).all(is_single);
+            let single = suits.then(|| [&self.shift, &self.scale].map(narrow));
+            OnGpu { single, key: TableKey::default() }
+        })
     }
 
     /// Maps `values`, given the shift and the scale of each. Returns whether any is infinite.
@@ -102,6 +129,26 @@ impl CpuOp for Rescale {
 
     fn run_by_columns(&self, simd: Simd, x: &HostMatrix<'_>, out: OutputColumns<'_>) -> NonFinite {
         self.run_on(simd, x, Target::Columns(out))
+    }
+}
+
+impl RowOp for Rescale {
+    fn tables(&self, _: &DeviceInfo) -> Result<Tables<'_>, NoMemory> {
+        let OnGpu { single, key } = self.on_gpu();
+        Ok(match single {
+            Some([shift, scale]) => Tables::new(key, [cast_slice(shift), cast_slice(scale)]),
+            None => Tables::new(key, [cast_slice(&self.shift), cast_slice(&self.scale)]),
+        })
+    }
+
+    fn reads_input_once(&self) -> bool {
+        true
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn launch(&self, launch: &Launch<'_>) -> Result<(), DriverError> {
+        // SAFETY: the caller's promise.
+        unsafe { gpu::rescale(launch, self.steps, self.clip, self.on_gpu().single.is_some()) }
     }
 }
 

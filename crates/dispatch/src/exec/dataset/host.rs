@@ -1,31 +1,17 @@
-//! The rows of a fit in host memory, and passes over them.
-//!
-//! A pass cuts the rows into *parts* by their shape alone. Threads take one part at a time, and the
-//! parts' results are merged in order, so no bit depends on the thread count. A part is read in
-//! *runs*, between which the pass can be stopped.
+//! Passes over rows in host memory. Threads take one of the [`Parts`] at a time, and read it in *runs*,
+//! between which the pass can be stopped.
 
 use std::ops::Range;
 use std::sync::Mutex;
-use std::time::Instant;
 
 use ferrolane_alloc::lock;
 use ferrolane_kernels::{HostMatrix, NoMemory, PANEL_ROWS, Reduction, Simd, check_room_to_read};
 
-use super::record_fit;
-use super::workers::Workers;
-use crate::call::{Reason, Route};
-use crate::cancellation::Cancellation;
-use crate::error::{Error, Result};
-use crate::runtime::Runtime;
-use crate::weights::{check_not_negative, check_weights};
+use super::Parts;
+use crate::error::Result;
+use crate::exec::workers::Workers;
 
-/// A part has at least this many multiply-adds, which repays waking a thread.
-const PART_WORK: usize = 1 << 20;
-
-/// More parts balance better; each has sums of its own to clear and merge.
-const MAX_PARTS: usize = 128;
-
-/// A part also has this many multiply-adds for each of its sums, which are merged one at a time.
+/// A part has this many multiply-adds for each of its sums, which are merged one at a time.
 const WORK_PER_SUM: usize = 1024;
 
 /// A run has about this many bytes, so that a pass can read it again from the second-level cache.
@@ -46,18 +32,18 @@ pub struct Pass {
 
 /// At least one row of at least one feature, and the threads that may read them.
 #[derive(Clone, Copy)]
-pub struct Dataset<'a> {
+pub struct HostRows<'a> {
     pub x: HostMatrix<'a>,
     pub weights: Option<&'a [f64]>,
     pub workers: Workers<'a>,
     pub simd: Simd,
 }
 
-impl Dataset<'_> {
+impl HostRows<'_> {
     /// The rows in each part of `pass`.
     pub fn part_rows(&self, Pass { multiply_adds, sums }: Pass) -> usize {
-        let work = self.x.rows().saturating_mul(self.x.cols()).saturating_mul(multiply_adds.max(8));
-        self.x.rows().div_ceil((work / PART_WORK.max(WORK_PER_SUM * sums)).clamp(1, MAX_PARTS))
+        let row_work = self.x.cols().saturating_mul(multiply_adds.max(8));
+        Parts::new(self.x.rows(), row_work, WORK_PER_SUM.saturating_mul(sums) / row_work).height
     }
 
     /// The state of `reduction` after all the rows.
@@ -127,28 +113,4 @@ impl Dataset<'_> {
         self.workers.try_in_order(parts, make, |_, sums| merge(&mut total, &sums))?;
         Ok(total)
     }
-}
-
-/// Checks the input, makes the state of `reduction` for it on the CPU, and records the call.
-pub fn reduce(
-    runtime: &Runtime,
-    method: &'static str,
-    reduction: &dyn Reduction,
-    x: HostMatrix<'_>,
-    weights: Option<&[f64]>,
-    cancellation: &Cancellation<'_>,
-) -> Result<Vec<f64>> {
-    let (began, threads, simd) = (Instant::now(), runtime.threads, runtime.config().simd);
-    match (x.rows(), x.cols()) {
-        (0, _) => Err(Error::NoRows),
-        (_, 0) => Err(Error::no_features()),
-        (rows, _) => check_weights(rows, weights).and_then(|()| check_not_negative(weights)),
-    }?;
-    let run = |workers: Workers<'_>| Dataset { x, weights, workers, simd }.reduce(reduction);
-    let state = match reduction.uses_linear_algebra() {
-        true => Workers::for_linear_algebra(threads, cancellation, run),
-        false => run(Workers::new(threads, cancellation)),
-    }?;
-    record_fit(method, x.rows(), (Route::Cpu, Reason::CpuOnly), began);
-    Ok(state)
 }

@@ -1,8 +1,12 @@
 //! What every algorithm offers to the code that runs it.
 
+#[cfg(feature = "simulator")]
+pub(crate) mod launching;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+use ferrolane_driver::process::ForkLocal;
 use ferrolane_driver::{DeviceInfo, DriverError};
 use ferrolane_linalg::NoMemory;
 
@@ -86,6 +90,19 @@ pub trait RowOp: CpuOp {
     fn amend(&self, _x: &HostMatrix<'_>, _results: &mut [u8]) {}
 }
 
+/// Calls [`RowOp::launch`]. On the simulator, a kernel with no stand-in of its own then gives what
+/// the op's CPU code does.
+///
+/// # Safety
+///
+/// As for [`RowOp::launch`].
+pub unsafe fn launch(op: &dyn RowOp, launch: &Launch<'_>) -> Result<(), DriverError> {
+    #[cfg(feature = "simulator")]
+    let _noted = launching::note(op, launch);
+    // SAFETY: the caller's promise.
+    unsafe { op.launch(launch) }
+}
+
 /// The arrays that an op's kernels read.
 #[derive(Clone, Copy, Debug)]
 pub struct Tables<'a> {
@@ -99,6 +116,12 @@ impl<'a> Tables<'a> {
     pub(crate) fn new<const N: usize>(key: &'a TableKey, arrays: [&'a [u8]; N]) -> Self {
         const { assert!(N <= TABLES) };
         Self { key, arrays: std::array::from_fn(|index| arrays.get(index).copied().unwrap_or(&[])) }
+    }
+
+    /// Those of an op that has no model.
+    pub(crate) fn none() -> Self {
+        static KEY: ForkLocal<TableKey> = ForkLocal::new();
+        Self::new(KEY.get(), [])
     }
 }
 
