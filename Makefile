@@ -19,7 +19,7 @@ unexport MAKEFLAGS MFLAGS
 
 # Two parts run side by side, since most of them use one core.
 test:
-	$(MAKE) --jobs 2 --output-sync test-package test-rust lint-python test-sklearn test-tools
+	$(MAKE) --jobs 2 --output-sync test-package test-rust lint-python test-tools
 
 test-package: install
 	$(BIN)/pytest -q -m "not long" python-bindings/tests
@@ -33,7 +33,7 @@ test-sklearn: install
 test-tools: install test-rust
 	$(BIN)/pytest -q tests/benches tests/examples tests/kernels
 
-test-long: install
+test-long: install test-sklearn
 	cargo test --locked --test suite $(LONG_RUST_TESTS)
 	$(BIN)/pytest -q -m long python-bindings/tests
 

@@ -1,4 +1,4 @@
-"""Time the scalers and PCA beside scikit-learn and intelex, and check the answers."""
+"""Time the scalers and PCA beside scikit-learn, intelex and PyTorch, and check the answers."""
 
 import argparse
 import sys
@@ -15,13 +15,15 @@ from compare import duration
 from data_cache import Unavailable
 from numpy.typing import NDArray
 from sklearn import decomposition, preprocessing
-from workloads import INTELEX, OURS, SKLEARN
+from workloads import INTELEX, OURS, SKLEARN, TORCH
 
 import ferrolane
 
 # Results are compared on this many rows, to this share of their largest value.
 CHECKED_ROWS = 2000
 TOLERANCE = 1e-3
+
+RESIDENT, TORCH_RESIDENT = f"{OURS}, resident", f"{TORCH}, resident"
 
 
 class Row(NamedTuple):
@@ -30,8 +32,8 @@ class Row(NamedTuple):
     data: str
     make: Callable[[], NDArray[Any]]
     components: int | None = None
-    target: float | None = None
-    """How many times faster than scikit-learn it should be on two cores."""
+    targets: tuple[float, float] | None = None
+    """How many times faster than scikit-learn it should be: on two cores, and beside a GPU."""
 
 
 def _noise(rows: int, features: int) -> NDArray[Any]:
@@ -41,14 +43,14 @@ def _noise(rows: int, features: int) -> NDArray[Any]:
 
 
 ROWS = [
-    Row("StandardScaler", "fit", "noise", partial(_noise, 500_000, 128), target=8),
-    Row("StandardScaler", "transform", "noise", partial(_noise, 976_563, 128), target=1.7),
+    Row("StandardScaler", "fit", "noise", partial(_noise, 500_000, 128), targets=(8, 80)),
+    Row("StandardScaler", "transform", "noise", partial(_noise, 976_563, 128), targets=(1.7, 8)),
     Row("StandardScaler", "fit_transform", "table", real_data.table),
     Row("MinMaxScaler", "fit_transform", "patches", real_data.patches),
     Row("Normalizer", "transform", "embeddings", real_data.embeddings),
-    Row("PCA", "fit_transform", "noise", partial(_noise, 195_313, 128), 32, 1.3),
-    Row("PCA", "fit_transform", "noise", partial(_noise, 100_000, 1024), 256, 1.3),
-    Row("PCA", "transform", "noise", partial(_noise, 976_563, 128), 32, 1.5),
+    Row("PCA", "fit_transform", "noise", partial(_noise, 195_313, 128), 32, (1.3, 6)),
+    Row("PCA", "fit_transform", "noise", partial(_noise, 100_000, 1024), 256, (1.3, 15)),
+    Row("PCA", "transform", "noise", partial(_noise, 976_563, 128), 32, (1.5, 6)),
     Row("PCA", "fit_transform", "table", real_data.table, 5),
     Row("PCA", "fit_transform", "patches", real_data.patches, 32),
 ]
@@ -60,6 +62,38 @@ def classes(estimator: str) -> dict[str, Any]:
     if estimator == "PCA" and find_spec("sklearnex"):
         found[INTELEX] = import_module("sklearnex.decomposition").PCA
     return found
+
+
+def in_torch(row: Row, fitted: Any) -> Callable[[Any], Any] | None:
+    """The same call on a tensor, by the usual formulas in the tensor's type."""
+    torch = import_module("torch")
+    if row.estimator not in ("StandardScaler", "PCA"):
+        return None
+    if row.method == "transform":
+        names = ("mean_", "components_" if row.components else "scale_")
+        mean, other = (torch.as_tensor(getattr(fitted, name)).float().cuda() for name in names)
+        return lambda x: (x - mean) @ other.T if row.components else (x - mean) / other
+
+    def scale(x: Any) -> Any:
+        deviation, mean = torch.std_mean(x, 0, correction=0)
+        return deviation if row.method == "fit" else (x - mean) / deviation
+
+    def project(x: Any) -> Any:
+        centred = x - x.mean(0)
+        return centred @ torch.linalg.eigh(centred.T @ centred)[1].flip(1)[:, : row.components]
+
+    return project if row.components else scale
+
+
+def gpu_calls(row: Row, model: Any, X: NDArray[Any]) -> dict[str, timing.Call]:
+    """PyTorch from NumPy and back, and both sides on a tensor that is on the GPU already."""
+    torch = import_module("torch")
+    there, theirs = torch.as_tensor(X, device="cuda"), in_torch(row, model)
+    calls: dict[str, timing.Call] = {RESIDENT: partial(getattr(model, row.method), there)}
+    if theirs:
+        calls[TORCH] = lambda: theirs(torch.as_tensor(X, device="cuda")).cpu().numpy()
+        calls[TORCH_RESIDENT] = lambda: (theirs(there), torch.cuda.synchronize())
+    return calls
 
 
 def is_right(row: Row, model: Any, X: NDArray[Any]) -> bool:
@@ -74,7 +108,7 @@ def is_right(row: Row, model: Any, X: NDArray[Any]) -> bool:
     return bool(abs(found - expected).max() <= TOLERANCE * abs(expected).max())
 
 
-def run(row: Row, seconds: float) -> tuple[str, bool]:
+def run(row: Row, sides: list[str], seconds: float) -> tuple[str, bool]:
     """A line of the table, and whether Ferrolane's result is right."""
     X, params = row.make(), {"n_components": row.components} if row.components else {}
     models = {name: cls(**params) for name, cls in classes(row.estimator).items()}
@@ -83,17 +117,18 @@ def run(row: Row, seconds: float) -> tuple[str, bool]:
     calls: dict[str, timing.Call] = {
         name: partial(getattr(model, row.method), X) for name, model in models.items()
     }
-    timings = timing.measure(calls, set(calls), seconds, None)
+    spinning, has_gpu = set(calls), RESIDENT in sides
+    if has_gpu:
+        calls |= gpu_calls(row, models[OURS], X)
+    timings = timing.measure(calls, spinning, seconds, None)
     speed_up = timings[SKLEARN].median / timings[OURS].median
     verdict = f"{speed_up:.3g}x"
-    if row.target:
-        verdict += f" (target {row.target}x{', missed' * (speed_up < row.target)})"
+    if row.targets:
+        target = row.targets[has_gpu]
+        verdict += f" (target {target}x{', missed' * (speed_up < target)})"
     name = f"{row.estimator} {row.method}, {row.data} {len(X):,} x {X.shape[1]:,}"
     name += f" to {row.components}" if row.components else ""
-    times = [
-        duration(timings[side].median) if side in timings else ""
-        for side in (OURS, SKLEARN, INTELEX)
-    ]
+    times = [duration(timings[side].median) if side in timings else "" for side in sides]
     return f"| {' | '.join([name, *times, verdict])} |", is_right(row, models[OURS], X)
 
 
@@ -101,11 +136,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=0.5, help="of timing for the slowest side")
     arguments, wrong = parser.parse_args(), 0
-    print(f"| Workload | {OURS} | {SKLEARN} | {INTELEX} | Over {SKLEARN} |")
-    print("| --- | ---: | ---: | ---: | --- |")
+    sides = list(classes("PCA"))
+    if find_spec("torch") and import_module("torch").cuda.is_available():
+        # Starting CUDA is no part of a warm call.
+        ferrolane.info()
+        sides += [TORCH, RESIDENT, TORCH_RESIDENT]
+    print(f"| Workload | {' | '.join(sides)} | Over {SKLEARN} |")
+    print(f"| --- |{' ---: |' * len(sides)} --- |")
     for row in ROWS:
         try:
-            line, right = run(row, arguments.seconds)
+            line, right = run(row, sides, arguments.seconds)
         except Unavailable as error:
             line, right = f"Skipped {row.estimator} on {row.data}: {error}", True
         print(line if right else f"{line} WRONG", flush=True)

@@ -64,6 +64,7 @@ stage_sklearn() {
 stage_compare() {
     step make_environment
     step "$python" benches/compare.py --json compare.json
+    step "$python" benches/scalers_and_pca.py
     step "$python" benches/startup.py
 }
 

@@ -51,15 +51,34 @@ pub fn fit_linear<'py>(
     let (x, y, (intercept, alphas, cutoff)) = (input(x, &mut blocks)?, host::matrix(&y)?, settings);
     let weights = checked(&weights, &x)?;
     let problem = Problem::new(intercept, alphas, cutoff, precision(double));
-    let stock_solver = match solver {
+    let solver = Some(stock_solver(solver));
+    let fitted = watched(py, |cancellation| {
+        internal::fit_linear(&runtime, x, y, weights, &problem, solver, cancellation)
+    })?;
+    Ok(fitted.map(|fitted| regressed(py, fitted)))
+}
+
+/// Whether [`fit_linear`] would give `None` for any host data of these rows, features and targets.
+#[pyfunction]
+pub fn declines_linear_fit(
+    shape: (usize, usize),
+    targets: usize,
+    solver: &str,
+    settings: (bool, Vec<f64>, Option<f64>),
+    double: bool,
+    context: Option<&Settings>,
+) -> PyResult<bool> {
+    let (runtime, (intercept, alphas, cutoff)) = (settings::runtime(context).or_raise()?, settings);
+    let problem = Problem::new(intercept, alphas, cutoff, precision(double));
+    Ok(internal::is_declined(&runtime, shape, targets, &problem, stock_solver(solver)))
+}
+
+fn stock_solver(name: &str) -> StockSolver {
+    match name {
         "lstsq" => StockSolver::LeastSquares,
         "svd" => StockSolver::Svd,
         _ => StockSolver::Cholesky,
-    };
-    let fitted = watched(py, |cancellation| {
-        internal::fit_linear(&runtime, x, y, weights, &problem, Some(stock_solver), cancellation)
-    })?;
-    Ok(fitted.map(|fitted| regressed(py, fitted)))
+    }
 }
 
 pub fn regressed(py: Python<'_>, fitted: Fitted) -> Regressed<'_> {

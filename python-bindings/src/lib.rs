@@ -40,7 +40,7 @@ mod _ferrolane {
     #[pymodule_export]
     use crate::errors::{GpuError, NotFinite};
     #[pymodule_export]
-    use crate::fit::fit_linear;
+    use crate::fit::{declines_linear_fit, fit_linear};
     #[pymodule_export]
     use crate::kmeans_fit::{fit_kmeans, fit_kmeans_remotely};
     #[pymodule_export]

@@ -64,7 +64,7 @@ pub mod internal {
     pub use crate::exec::{on_device, on_host};
     pub use crate::input::Input;
     pub use crate::solvers::least_squares::effort::StockSolver;
-    pub use crate::solvers::least_squares::fit::fit_unless_slower as fit_linear;
+    pub use crate::solvers::least_squares::fit::{fit_unless_slower as fit_linear, is_declined};
     pub use crate::solvers::least_squares::problem::{Fitted, Problem};
     pub use crate::solvers::least_squares::qr_state::QrState;
     pub use crate::solvers::lloyd::fit::{fit as fit_kmeans, sum_by_label};

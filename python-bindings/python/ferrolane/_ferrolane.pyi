@@ -17,6 +17,7 @@ __all__ = [
     "card_of",
     "check_environment",
     "configure_memory",
+    "declines_linear_fit",
     "defaults",
     "describe",
     "eigenpairs",
@@ -180,6 +181,14 @@ def sum_by_label(
     origin: NDArray[np.float64],
     context: Settings | None,
 ) -> NDArray[np.float64]: ...
+def declines_linear_fit(
+    shape: tuple[int, int],
+    targets: int,
+    solver: str,
+    settings: tuple[bool, list[float], float | None],
+    double: bool,
+    context: Settings | None,
+) -> bool: ...
 def fit_linear(
     x: object,
     y: NDArray[Any],

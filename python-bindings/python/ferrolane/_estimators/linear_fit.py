@@ -17,7 +17,7 @@ from .._arrays.device import to_host
 from .._arrays.frames import REAL
 from .._arrays.inputs import FLOAT64
 from .._config import context
-from .._ferrolane import Settings, fit_linear
+from .._ferrolane import Settings, declines_linear_fit, fit_linear
 from .._handover import HandOver, Reason
 from .fitting import fit_or_leave_as_it_was, refuse_sparse_or_unknown
 
@@ -35,6 +35,7 @@ Solve = Callable[[Problem, bool, Settings | None], Solution]
 
 def least_squares(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
     refuse_what_is_not_covered(self, X, y)
+    _refuse_if_slower(self, X, y, "lstsq", 0.0)
     fit_or_leave_as_it_was(self, X, _least_squares, y, sample_weight)
     return self
 
@@ -42,6 +43,7 @@ def least_squares(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
 def ridge(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
     refuse_what_is_not_covered(self, X, y)
     refuse_iterative_solver(self)
+    _refuse_if_slower(self, X, y, self.solver, self.alpha)
     fit_or_leave_as_it_was(self, X, _ridge, y, sample_weight)
     return self
 
@@ -60,6 +62,16 @@ def refuse_what_is_not_covered(self: Any, X: Any, y: Any) -> None:
 def refuse_iterative_solver(self: Any) -> None:
     if not (isinstance(self.solver, str) and self.solver in ("auto", "cholesky", "svd")):
         raise HandOver(Reason.SOLVER)
+
+
+def _refuse_if_slower(self: Any, X: Any, y: Any, solver: str, alpha: Any) -> None:
+    """Hand plain arrays over before any check, since scikit-learn would repeat them all."""
+    is_plain = type(X) is type(y) is np.ndarray and type(alpha) in (int, float)
+    if is_plain and X.ndim == 2 and X.size and y.ndim in (1, 2) and abs(alpha) < 1e300:
+        problem = self.fit_intercept is not False, [float(alpha)], None
+        targets, double = math.prod(y.shape[1:]), X.dtype.char != "f"
+        if declines_linear_fit(X.shape, targets, solver, problem, double, context.get()):
+            raise HandOver(Reason.FASTER_FIT)
 
 
 def _least_squares(

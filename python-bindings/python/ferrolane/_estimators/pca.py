@@ -79,7 +79,7 @@ def _fit(self: Any, X: Any) -> Rows:
         # scikit-learn's own covariance matrix is in the input's type too, and is not centred.
         is_single = dtype is FLOAT32 and solver == "covariance_eigh"
         covariance = (SingleCovariance if is_single else Covariance).of(piece)
-        if not covariance.is_finite():
+        if not covariance.is_finite:
             require_finite(piece, self, dtype, allow_nan=False)
         set_attributes(self, covariance, shape, dtype, solver)
         seen.append(Rows((piece,), shape[0], dtype, on_gpu))
@@ -141,7 +141,7 @@ def _needs_an_svd(self: Any, variances: NDArray[Any], count: Any, dtype: np.dtyp
 def set_attributes(
     self: Any, covariance: Covariance, shape: Shape, dtype: np.dtype[Any], solver: str
 ) -> None:
-    if not covariance.is_finite():
+    if not covariance.is_finite:
         raise HandOver(Reason.NO_STATISTIC)
     values, vectors = _eigenpairs(covariance.lower_triangle)
     squares = np.maximum(values[: min(shape)], 0)

@@ -4,6 +4,7 @@ Each wraps the state of a native reduction, which is an array with a row for eac
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -30,6 +31,7 @@ class Summary:
         both = (np.require(each.state, np.float64, ["C", "A"]) for each in (self, other))
         return type(self)(merge_states(self.reduction, next(both), next(both)))
 
+    @cached_property
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.state).all())
 

@@ -87,7 +87,7 @@ def _fit(
         piece, (rows, _), given = read_for_fit(self, X, _FLOATS, is_first, allow_nan=True)
         dtype = scaled_type(X, given)
         summary = kind.of(piece, _weights(sample_weight, rows, dtype))
-        if not summary.is_finite():
+        if not summary.is_finite:
             require_finite(piece, self, dtype, allow_nan=True)
         update(self, summary, Batch(rows, dtype, sample_weight is not None))
 
@@ -122,7 +122,7 @@ def _weights(sample_weight: Any, rows: int, dtype: np.dtype[Any]) -> NDArray[np.
 
 
 def _require_statistics(summary: Moments | Extremes) -> None:
-    if not (summary.is_finite() and summary.has_every_column()):
+    if not (summary.is_finite and summary.has_every_column()):
         raise HandOver(Reason.NO_STATISTIC)
 
 

@@ -63,6 +63,21 @@ pub fn fit_unless_slower(
     })
 }
 
+/// Whether a fit of host data would be declined for its shape alone, which shows before X is checked.
+pub fn is_declined(
+    runtime: &Runtime,
+    (rows, features): (usize, usize),
+    targets: usize,
+    problem: &Problem,
+    stock_solver: StockSolver,
+) -> bool {
+    let is_slower = |problem: Problem| {
+        CostModel::new(stock_solver, (rows, features), &problem, runtime).stock_is_faster()
+    };
+    (rows <= features || !runtime.may_use_gpu())
+        && problem.checked((rows, features), (rows, targets)).is_ok_and(is_slower)
+}
+
 /// The planner's measure of the Gram matrix of `x` and `targets` more columns.
 fn size_of_fit(x: &HostMatrix<'_>, targets: usize) -> Fit {
     let (rows, columns) = (x.rows() as f64, (x.cols() + targets) as f64);

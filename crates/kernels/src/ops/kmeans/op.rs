@@ -12,7 +12,8 @@ use crate::cuda::{DeviceMatrix, Launch};
 use crate::ops::nearest;
 use crate::ops::nearest::gpu::GpuSearch;
 use crate::{
-    CpuOp, HostMatrix, NoMemory, NonFinite, Output, PANEL_ROWS, Precision, RowOp, Simd, Tables,
+    CpuOp, HostMatrix, NoMemory, NonFinite, Order, Output, PANEL_ROWS, Precision, RowOp, Simd,
+    Tables,
 };
 
 impl<'a, T: Real> Request<'a, T> {
@@ -64,30 +65,44 @@ impl<T: Real> CpuOp for Request<'_, T> {
     fn run(&self, simd: Simd, x: &HostMatrix<'_>, out: Output<'_>) -> NonFinite {
         assert_eq!(x.cols(), self.features());
         let (centres, rows, method) = (self.centres, x.rows(), prepared(self.on_cpu()));
-        let answer = |out: Output<'_>| match &method {
+        let answer = |x: &HostMatrix<'_>, out: Output<'_>| match &method {
             Method::Transform(packed, _) => simd.run(cpu::Transform {
                 centres,
                 packed,
                 x,
-                out: out.typed(rows * centres.count()),
+                out: out.typed(x.rows() * centres.count()),
             }),
             Method::Screen(screen) => {
-                simd.run(cpu::Assign::new(centres, screen, x, out.typed(rows)))
+                simd.run(cpu::Assign::new(centres, screen, x, out.typed(x.rows())))
             }
             Method::SingleScreen(screen) => {
-                simd.run(cpu::Assign::new(centres, screen, x, out.typed(rows)))
+                simd.run(cpu::Assign::new(centres, screen, x, out.typed(x.rows())))
             }
             Method::Unscreened => {
-                simd.run::<T, _>(Unscreened { centres, x, labels: out.typed(rows) })
+                simd.run::<T, _>(Unscreened { centres, x, labels: out.typed(x.rows()) })
             }
-            Method::Search(search) => search.label(simd, x, out.typed(rows)),
+            Method::Search(search) => search.label(simd, x, out.typed(x.rows())),
         };
         if self.query != Query::SquaredDistance {
-            return answer(out);
+            return answer(x, out);
         }
-        let mut labels = vec![0; rows];
-        let found = answer(Output::new(&mut labels));
-        pass::measure(simd, x, centres, &labels, out);
+        // Labelling and measuring both read the rows, so they are converted once for both.
+        let converts = x.order() == Order::RowMajor && x.native_rows::<T>().is_none();
+        let (height, mut found) =
+            (if converts { self.batch_rows() } else { rows }, NonFinite::default());
+        let (mut labels, mut buffer) = (vec![0; rows], Vec::new());
+        let out = out.typed::<f64>(rows).chunks_mut(height);
+        for ((first, labels), out) in (0..).step_by(height).zip(labels.chunks_mut(height)).zip(out)
+        {
+            let mut part = x.slice(first..first + labels.len());
+            if converts {
+                buffer.resize(labels.len() * x.cols(), T::from_f64(0.0));
+                part.pack(T::PRECISION, Order::RowMajor, Output::new(&mut buffer));
+                part = HostMatrix::of_bytes(cast_slice(&buffer), T::PRECISION, x.cols());
+            }
+            found |= answer(&part, Output::new(labels));
+            pass::measure(simd, &part, centres, labels, Output::uninit(out));
+        }
         found
     }
 }
