@@ -19,6 +19,9 @@ import ferrolane
 # The distance matrix of PyTorch and CuPy is made this many elements at a time.
 SCORES_AT_A_TIME = 1 << 30
 
+# A mini-batch, as in the codebook script.
+BATCH_ROWS = 4096
+
 
 def _estimators(linear: Any, kmeans: Any, work: Workload, X: Any, vectors: Any) -> Call:
     """`vectors` is the centres or the coefficients. A linear fit should find the latter."""
@@ -41,7 +44,13 @@ def _estimators(linear: Any, kmeans: Any, work: Workload, X: Any, vectors: Any) 
     return partial(model.predict, X)
 
 
+def _minibatch(cls: Any, work: Workload, X: Any) -> Call:
+    return partial(cls(work.k, batch_size=BATCH_ROWS, random_state=0).fit, X)
+
+
 def _ours(work: Workload, X: Any, vectors: Any) -> Call:
+    if work.minibatch:
+        return _minibatch(ferrolane.MiniBatchKMeans, work, X)
     if work.data == "resident":
         torch = import_module("torch")
         X = torch.as_tensor(X, device="cuda").to(getattr(torch, work.tensor_dtype or "float32"))
@@ -51,11 +60,13 @@ def _ours(work: Workload, X: Any, vectors: Any) -> Call:
 def _stock(work: Workload, X: Any, vectors: Any) -> Call | None:
     if work.data in ("resident", "forced"):
         return None
+    if work.minibatch:
+        return _minibatch(cluster.MiniBatchKMeans, work, X)
     return _estimators(linear_model.LinearRegression, cluster.KMeans, work, X, vectors)
 
 
 def _intelex(work: Workload, X: Any, vectors: Any) -> Call | None:
-    if work.data in ("resident", "forced"):
+    if work.data in ("resident", "forced") or work.minibatch:
         return None
     linear, kmeans = import_module("sklearnex.linear_model"), import_module("sklearnex.cluster")
     return _estimators(linear.LinearRegression, kmeans.KMeans, work, X, vectors)

@@ -27,6 +27,7 @@ STOCK = {
     "LinearRegression": linear_model.LinearRegression,
     "Ridge": linear_model.Ridge,
     "KMeans": cluster.KMeans,
+    "MiniBatchKMeans": cluster.MiniBatchKMeans,
     "StandardScaler": preprocessing.StandardScaler,
     "MinMaxScaler": preprocessing.MinMaxScaler,
     "MaxAbsScaler": preprocessing.MaxAbsScaler,
@@ -175,6 +176,16 @@ def kmeans_fit(rng: Generator) -> Case:
     return fit_case(f"{note}, {params}", "KMeans", params | {"n_init": 1, "random_state": 0}, given)
 
 
+def minibatch_fit(rng: Generator) -> Case:
+    rows, features = shape(rng, lambda m, n: 0)
+    _, given, note = matrix(rng, rows, features)
+    k = _clusters(rng, min(rows // 2, MAX_MULTIPLY_ADDS / (20 * rows * (features + 10))))
+    params = {"n_clusters": k, "batch_size": up_to(rng, 8192, max(16, rows / 100)), "max_iter": 3}
+    # Both sides take the same number of steps, wherever rounding leads them.
+    fixed = {"max_no_improvement": None, "random_state": 0}
+    return fit_case(f"{note}, {params}", "MiniBatchKMeans", params | fixed, given)
+
+
 def kmeans_predict(rng: Generator) -> Case:
     rows, features = one_of(rng, [shape(rng, lambda m, n: 0), (up_to(rng, 30), up_to(rng, 1e4))])
     method = one_of(rng, ["predict", "transform", "score"])
@@ -217,6 +228,7 @@ FAMILIES: dict[str, Callable[[Generator], Case]] = {
     "linear-fit": linear_fit,
     "linear-predict": linear_predict,
     "kmeans-fit": kmeans_fit,
+    "minibatch-fit": minibatch_fit,
     "kmeans-predict": kmeans_predict,
     "scaler": scaler,
     "pca": pca,

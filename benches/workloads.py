@@ -51,13 +51,20 @@ class Workload:
     """The type of a resident tensor, if it is not float32."""
     seeded: bool = False
     """Whether a KMeans fit starts from k-means++, and not from given centres."""
+    minibatch: bool = False
+    """Whether the fit is MiniBatchKMeans's, which stops by its own rule."""
     alone: bool = False
     """Whether to leave the peers out, because Ferrolane is held only to its own time."""
 
     def __str__(self) -> str:
         model = f"k={self.k}" if self.k else "linear"
         source = "" if self.source == "noise" else f"{self.source} "
-        notes = [self.data, self.tensor_dtype, "k-means++" if self.seeded else None]
+        notes = [
+            self.data,
+            self.tensor_dtype,
+            self.seeded and "k-means++",
+            self.minibatch and "mini-batch",
+        ]
         note = ", ".join(word for word in notes if word and word != "array")
         name = f"{model} {self.method} {source}{self.rows:,} x {self.features:,}"
         return f"{name} ({note})" if note else name
@@ -110,7 +117,14 @@ def _awkward(rows: int) -> list[Workload]:
     ]
 
 
+def _seeded() -> list[Workload]:
+    """Fits from k-means++, each after the one from given centres that it is held to."""
+    given = [Workload("fit", 1_000_000, 128, k, alone=True) for k in (256, 1024, 4096)]
+    return [w for plain in given for w in (plain, replace(plain, seeded=True, within=(plain, 2.5)))]
+
+
 def with_a_gpu() -> dict[str, list[Workload]]:
+    noise = Workload("fit", *LARGE_K[1], alone=True)
     return {
         "small": [
             Workload("predict", rows, 100, k, {SKLEARN: goal})
@@ -152,9 +166,10 @@ def with_a_gpu() -> dict[str, list[Workload]]:
             *_never_slower(),
         ],
         "real-fit": [
-            noise := Workload("fit", *LARGE_K[1], alone=True),
+            *_seeded(),
             _on("patches", "fit", 1024, within=(noise, 1), alone=True),
             _on("blobs", "fit", 1024, within=(noise, 1), alone=True),
+            _on("patches", "fit", 512, {SKLEARN: 10}, minibatch=True),
         ],
     }
 
@@ -187,5 +202,6 @@ def without_a_gpu() -> dict[str, list[Workload]]:
             _on("patches", "fit", 256, {FASTER: 4}, seeded=True),
             _on("table", "fit", 6, {FASTER: 3}, "float64", seeded=True),
             _on("embeddings", "fit", 200, {FASTER: 2}, seeded=True),
+            _on("patches", "fit", 512, {SKLEARN: 3}, minibatch=True),
         ],
     }

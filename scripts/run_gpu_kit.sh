@@ -66,6 +66,7 @@ stage_compare() {
     step "$python" benches/compare.py --json compare.json
     step "$python" benches/scalers_and_pca.py
     step "$python" benches/startup.py
+    step "$python" benches/cold_fits.py
 }
 
 stage_scripts() {
@@ -93,7 +94,7 @@ stage_speed() {
 # Fewer threads move the point at which the GPU wins.
 stage_sweep() {
     for threads in "$(nproc)" 2; do
-        FERROLANE_THREADS=$threads step ferrolane-bench predict --device cpu,gpu,auto --seconds 0.02 \
+        FERROLANE_THREADS=$threads step ferrolane-bench predict --device cpu,gpu,auto --calls 16 \
             --rows 1,100,10000,200000,5000000 --features 2,16,128,1024 -k 2,32,256,4096 --max-work 3e10
     done
 }

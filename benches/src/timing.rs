@@ -6,12 +6,12 @@ use ferrolane::Route;
 
 use crate::Result;
 
-/// The turns that each contender gets in a round.
-const TURNS: u32 = 4;
-const _: () = assert!(TURNS.is_multiple_of(2), "a round must leave the order as it was");
+/// The turns that each contender gets.
+const TURNS: usize = 4;
+const _: () = assert!(TURNS.is_multiple_of(2), "the turns must leave the order as it was");
 
-/// A turn times at most this many calls.
-const CALLS_PER_TURN: usize = 1000;
+/// A time limit never gives a contender more calls than this.
+const MAX_CALLS: usize = 4000;
 
 /// A turn starts with an untimed call, unless a call is so long that what preceded it is nothing.
 const LONG_CALL: f64 = 5e-3;
@@ -38,32 +38,38 @@ impl<'a> Contender<'a> {
         Ok((0..calls).try_for_each(|_| (self.call)())?)
     }
 
-    /// The seconds and the route of the median call. There must have been a round.
+    /// The seconds and the route of the median call. It must have had its turns.
     pub fn median(&self) -> (f64, Route) {
         self.times[self.times.len() / 2]
     }
 
-    fn take_turn(&mut self, seconds: f64) -> Result<()> {
+    fn take_turn(&mut self, calls: usize) -> Result<()> {
         self.settle(usize::from(self.times.is_empty() || self.median().0 < LONG_CALL))?;
-        let start = Instant::now();
-        for _ in 0..CALLS_PER_TURN {
-            let began = Instant::now();
-            (self.call)()?;
-            let took = began.elapsed().as_secs_f64();
+        for _ in 0..calls {
+            let took = self.time()?;
             self.times.push((took, ferrolane::last_call().map_or(Route::Cpu, |call| call.route)));
-            if start.elapsed().as_secs_f64() >= seconds {
-                break;
-            }
         }
         self.times.sort_by(|a, b| a.0.total_cmp(&b.0));
         Ok(())
     }
+
+    fn time(&self) -> Result<f64> {
+        let began = Instant::now();
+        (self.call)()?;
+        Ok(began.elapsed().as_secs_f64())
+    }
 }
 
-/// Adds about `seconds` of calls to each contender's times.
-pub fn round(contenders: &mut [Contender<'_>], seconds: f64) -> Result<()> {
+/// How many calls the slowest of the `contenders` makes in `seconds`, by a call of each.
+pub fn calls_within(contenders: &[Contender<'_>], seconds: f64) -> Result<usize> {
+    let times = contenders.iter().map(Contender::time).collect::<Result<Vec<_>>>()?;
+    Ok(((seconds / times.into_iter().fold(0.0, f64::max)) as usize).clamp(1, MAX_CALLS))
+}
+
+/// Times the same number of `calls` of each contender, rounded up to whole turns.
+pub fn take_turns(contenders: &mut [Contender<'_>], calls: usize) -> Result<()> {
     for _ in 0..TURNS {
-        contenders.iter_mut().try_for_each(|each| each.take_turn(seconds / f64::from(TURNS)))?;
+        contenders.iter_mut().try_for_each(|each| each.take_turn(calls.div_ceil(TURNS)))?;
         // There and back, since a turn on the GPU leaves the CPU's caches cold for the next.
         contenders.reverse();
     }

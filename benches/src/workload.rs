@@ -13,15 +13,10 @@ use crate::ceilings::Ceilings;
 use crate::data::{normal, open, read};
 use crate::npy::Npy;
 use crate::report::{Format, Report, rounded};
-use crate::timing::{Contender, round};
+use crate::timing::{Contender, calls_within, take_turns};
 
 /// The calls in which `auto` tries its routes, which are not timed.
 const SETTLING_CALLS: usize = 8;
-
-/// While `auto` takes more than this share of the best time, every device gets another round of
-/// calls, up to this many in all. Each median is over all its rounds.
-const CLOSE_ENOUGH: f64 = 1.1;
-const ROUNDS: usize = 16;
 
 /// What to time. Lists are comma-separated, and every combination runs.
 #[derive(clap::Args)]
@@ -62,9 +57,12 @@ pub struct Arguments {
     /// Put the input on the GPU first, and leave predictions there
     #[arg(long)]
     resident: bool,
-    /// Keep timing each combination for this many seconds
+    /// Give every device as many calls as the slowest makes in this many seconds
     #[arg(long, default_value_t = 0.3)]
     seconds: f64,
+    /// Give every device and combination this many calls, in place of --seconds
+    #[arg(long, conflicts_with = "seconds")]
+    calls: Option<std::num::NonZeroUsize>,
     /// How to print the results
     #[arg(long, value_enum, default_value = "table")]
     format: Format,
@@ -213,14 +211,11 @@ fn time_input<B: Benchmark, F: Float>(
             Ok(contender)
         };
         let mut results = runtimes.iter().map(prepare).collect::<Result<Vec<_>>>()?;
-        for _ in 0..ROUNDS {
-            round(&mut results, arguments.seconds)?;
-            if (0..runtimes.len()).all(|index| {
-                over_best(runtimes, &results, index).is_none_or(|ratio| ratio <= CLOSE_ENOUGH)
-            }) {
-                break;
-            }
-        }
+        let calls = match arguments.calls {
+            Some(calls) => calls.get(),
+            None => calls_within(&results, arguments.seconds)?,
+        };
+        take_turns(&mut results, calls)?;
         for (index, (runtime, result)) in runtimes.iter().zip(&results).enumerate() {
             let (first, (seconds, route)) = (result.first, result.median());
             let floor = ceilings.floor(bytes, B::passes(k), route, arguments.resident);

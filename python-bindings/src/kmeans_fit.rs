@@ -10,11 +10,11 @@ use crate::fit::{checked, input, precision};
 use crate::host::{self, Array};
 use crate::remote_passes::{RemotePasses, centres_array};
 use crate::settings::{self, Settings};
-use crate::signals::{Callbacks, narrated};
+use crate::signals::{Callbacks, narrated, watched};
 
 /// Python's form of a [`Start`].
 #[derive(FromPyObject)]
-enum Given<'py> {
+pub enum Given<'py> {
     PlusPlus(usize, PyReadonlyArray1<'py, f64>),
     Centres(Array<'py>),
     Rows(Vec<usize>),
@@ -103,7 +103,24 @@ pub fn fit_kmeans<'py>(
     callbacks.raised_or(py, outcome)
 }
 
-/// The same fit, of rows that only the methods of `passes` can reach. Its labels are empty.
+/// The rows that k-means++ chooses, given the first and a uniform number for each later candidate.
+#[pyfunction]
+pub fn seed_kmeans<'py>(
+    x: &Bound<'py, PyAny>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+    start: Given<'py>,
+    clusters: usize,
+    context: Option<&Settings>,
+) -> PyResult<Vec<usize>> {
+    let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
+    let (x, start) = (input(x, &mut blocks)?, start.start()?);
+    let weights = checked(&weights, &x)?;
+    watched(py, |cancellation| {
+        internal::seeds(&runtime, &x, weights, (&start, clusters), cancellation)
+    })
+}
+
+/// As [`fit_kmeans`], for rows that only the methods of `passes` can reach. Its labels are empty.
 #[pyfunction]
 pub fn fit_kmeans_remotely<'py>(
     py: Python<'py>,

@@ -19,6 +19,8 @@ mod kmeans_fit;
 mod logging;
 #[deny(unsafe_code)]
 mod memory;
+#[deny(unsafe_code)]
+mod minibatch;
 mod model;
 #[deny(unsafe_code)]
 mod reductions;
@@ -42,9 +44,11 @@ mod _ferrolane {
     #[pymodule_export]
     use crate::fit::{declines_linear_fit, fit_linear};
     #[pymodule_export]
-    use crate::kmeans_fit::{fit_kmeans, fit_kmeans_remotely};
+    use crate::kmeans_fit::{fit_kmeans, fit_kmeans_remotely, seed_kmeans};
     #[pymodule_export]
     use crate::memory::{DeviceBlock, PinnedBlock, configure_memory, memory_snapshot, trim};
+    #[pymodule_export]
+    use crate::minibatch::{MiniBatches, label_rows, take_rows};
     #[pymodule_export]
     use crate::model::{Model, last_call};
     #[pymodule_export]
@@ -60,6 +64,9 @@ mod _ferrolane {
 
     #[pymodule_export]
     const MAX_CLUSTERS: usize = ferrolane_kernels::ops::kmeans::MAX_CENTRES;
+
+    #[pymodule_export]
+    const MAX_TRIALS: usize = ferrolane_kernels::ops::kmeans::seeding::gpu::MAX_TRIALS;
 
     #[pymodule_init]
     fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {

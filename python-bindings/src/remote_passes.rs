@@ -2,7 +2,7 @@
 
 use ferrolane::Result;
 use ferrolane::internal::{
-    ClusterSums, Clustering, Draw, Passes, Relocation, Seeding, Spread, Step,
+    ClusterSums, Clustering, Draw, Passes, PlusPlus, Relocation, Seeding, Spread, Step,
 };
 use ferrolane::ndarray::Array2;
 use ferrolane_kernels::ops::kmeans::Centres;
@@ -92,9 +92,9 @@ impl Passes for RemotePasses<'_> {
         })
     }
 
-    fn seeding(&self, _trials: usize) -> Result<Box<dyn Seeding + '_>> {
+    fn plus_plus(&mut self, run: &PlusPlus<'_>) -> Result<Vec<usize>> {
         self.call(|passes| passes.call_method0("start_seeding").map(drop))?;
-        Ok(Box::new(*self))
+        run.step_by_step(self, &mut self.clone())
     }
 }
 

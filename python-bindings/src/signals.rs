@@ -5,7 +5,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use ferrolane::alloc::lock;
-use ferrolane::internal::Cancellation;
+use ferrolane::internal::{Cancellation, Meter};
 use ferrolane::{Error, Progress};
 use pyo3::prelude::*;
 
@@ -23,18 +23,20 @@ pub fn watched<T: Send>(
     narrated(py, None, work)
 }
 
-/// The same, and `say` gets the events that `verbose` prints.
+/// The same, and `say` gets the events that `verbose` prints. Both keep any progress bar up to date.
 pub fn narrated<T: Send>(
     py: Python<'_>,
     say: Option<&Py<PyAny>>,
     work: impl FnOnce(&Cancellation<'_>) -> ferrolane::Result<T> + Send,
 ) -> PyResult<T> {
-    let state = Mutex::new((None, Instant::now()));
+    let (state, meter) = (Mutex::new((None, Instant::now())), Mutex::default());
     let progress = |progress| {
         let ((raised, checked), event) = (&mut *lock(&state), say.zip(describe(progress)));
         if event.is_some() || checked.elapsed() > SIGNAL_CHECKS {
             let attend = |py: Python<'_>| {
                 event.map_or(Ok(()), |(say, event)| say.call1(py, event).map(drop))?;
+                let reading = *lock(&meter);
+                show(py, reading)?;
                 py.check_signals()
             };
             // `None` while the interpreter shuts down, when there is nobody left to tell.
@@ -43,8 +45,17 @@ pub fn narrated<T: Send>(
         }
         if raised.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    let outcome = detached(py, || work(&Cancellation::new(&progress)))?;
+    let outcome = detached(py, || work(&Cancellation::new(&progress).with_meter(&meter)))?;
     lock(&state).0.take().map_or_else(|| outcome.or_raise(), Err)
+}
+
+/// Passes the meter on to the progress bar of this thread's fit, if it has one.
+fn show(py: Python<'_>, Meter { stage, done, total }: Meter) -> PyResult<()> {
+    if total > 0 {
+        py.import("ferrolane._progress")?
+            .call_method1("update", (stage.unwrap_or("parts"), done, total))?;
+    }
+    Ok(())
 }
 
 /// Lets work that has released the GIL call Python. An exception ends the work, and is kept.
@@ -65,9 +76,10 @@ impl Callbacks {
     }
 }
 
-/// The name of an event, its iteration, and its numbers.
+/// The name of an event, its iteration or count, and its other numbers.
 fn describe(progress: Progress) -> Option<(&'static str, usize, Vec<f64>)> {
     Some(match progress {
+        Progress::Seeded { centers, .. } => ("seeded", centers, Vec::new()),
         Progress::Started { .. } => ("started", 0, Vec::new()),
         Progress::Iteration { iteration, inertia, .. } => ("iteration", iteration, vec![inertia?]),
         Progress::Converged { iteration, shift: None, .. } => ("settled", iteration, Vec::new()),

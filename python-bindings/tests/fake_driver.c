@@ -3,6 +3,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { GPUS = 2, MOST = 4096, LEGACY = 1, RELAXED = 2 };
 enum { INVALID_CONTEXT = 201, NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900, CAPTURE_IMPLICIT = 906 };
@@ -56,7 +57,7 @@ int cuPointerGetAttributes(unsigned count, int* attributes, void** values, char*
 
 int cuDeviceGetAttribute(int* value, int which) {
     enum { MULTIPROCESSORS = 16, CLOCK = 13, MAJOR = 75, SHARED_MEMORY = 97 };
-    *value = which == MAJOR ? 7 : which == SHARED_MEMORY ? 1 << 16 : which == CLOCK || which == MULTIPROCESSORS;
+    *value = which == MAJOR ? 7 : which == SHARED_MEMORY ? 1 << 16 : which == CLOCK ? 1500000 : which == MULTIPROCESSORS ? 80 : 0;
     return 0;
 }
 
@@ -93,13 +94,34 @@ int cuEventCreate(intptr_t** event) { return *event = calloc(1, sizeof **event),
 int cuEventRecord(intptr_t* event, intptr_t stream) { return *event = stream, use(stream); }
 int cuStreamWaitEvent(intptr_t stream, intptr_t* event) { return awaited[waits++ % MOST] = *event, use(stream); }
 
+// While `is_slow` is set, starting and compiling take a while, and the process must not end during them.
+int is_slow, slow_calls;
+static int unfinished;
+
+static int slowly(void) {
+    if (!is_slow) return 0;
+    __atomic_add_fetch(&unfinished, 1, __ATOMIC_SEQ_CST);
+    __atomic_add_fetch(&slow_calls, 1, __ATOMIC_SEQ_CST);
+    usleep(300000);
+    __atomic_sub_fetch(&unfinished, 1, __ATOMIC_SEQ_CST);
+    return 0;
+}
+
+__attribute__((destructor)) static void tear_down(void) {
+    if (unfinished) abort();
+}
+
 #define RETURNS(name, status) int name(void) { return status; }
-RETURNS(cuInit, 0)
+RETURNS(cuInit, slowly())
+RETURNS(cuLinkAddData_v2, slowly())
 RETURNS(cuStreamDestroy_v2, 0)
 RETURNS(cuEventDestroy_v2, 0)
 RETURNS(cuModuleGetFunction, 0)
 RETURNS(cuFuncSetAttribute, 0)
 RETURNS(cuLaunchKernel, 0)
+RETURNS(cuLinkCreate_v2, 0)
+RETURNS(cuLinkComplete, 0)
+RETURNS(cuLinkDestroy, 0)
 RETURNS(cuModuleLoadData, unsafe_call())
 RETURNS(cuMemFree_v2, unsafe_call())
 RETURNS(cuMemFreeHost, unsafe_call())

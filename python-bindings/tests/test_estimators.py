@@ -1,4 +1,4 @@
-"""Our three classes, wherever scikit-learn's would work."""
+"""Our classes, wherever scikit-learn's would work."""
 
 import gc
 import pickle
@@ -24,6 +24,7 @@ PAIRS = [
     (ferrolane.LinearRegression(), linear_model.LinearRegression()),
     (ferrolane.Ridge(), linear_model.Ridge()),
     (ferrolane.KMeans(2, n_init=2), cluster.KMeans(2, n_init=2)),
+    (ferrolane.MiniBatchKMeans(2, max_iter=5), cluster.MiniBatchKMeans(2, max_iter=5)),
     (ferrolane.StandardScaler(), preprocessing.StandardScaler()),
     (ferrolane.MinMaxScaler(), preprocessing.MinMaxScaler()),
     (ferrolane.MaxAbsScaler(), preprocessing.MaxAbsScaler()),

@@ -5,6 +5,7 @@ Each scenario runs in a new interpreter. `test_gpu.py` has the same with the rea
 
 import ctypes
 import shutil
+import signal
 import subprocess
 import weakref
 from pathlib import Path
@@ -114,6 +115,38 @@ def a_free_is_put_off_while_its_readers_are_captured():
         assert memory.statistics()["current"] == 0
 
 
+def a_script_may_end_while_cuda_starts():
+    import fake_gpus as fake
+
+    ctypes.c_int.in_dll(fake.driver, "is_slow").value = 1
+
+    def stop_if_due(*_):
+        if ctypes.c_int.in_dll(fake.driver, "slow_calls").value:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise TimeoutError
+
+    X = np.random.default_rng(0).random((100_000, 64), "f4")
+    signal.signal(signal.SIGALRM, stop_if_due)
+    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+    with pytest.raises(TimeoutError):
+        ferrolane.KMeans(500, n_init=10).fit(X)
+
+
+def a_script_may_end_while_kernels_compile():
+    assert ferrolane.info().why_no_gpu is None
+    a_script_may_end_while_cuda_starts()
+
+
+def small_jobs_never_start_cuda():
+    import fake_gpus as fake
+
+    ctypes.c_int.in_dll(fake.driver, "is_slow").value = 1
+    X = np.random.default_rng(0).random((2000, 9))
+    for model in (ferrolane.KMeans(), ferrolane.MiniBatchKMeans(), ferrolane.PCA()):
+        model.fit(X).transform(X)
+    assert ctypes.c_int.in_dll(fake.driver, "slow_calls").value == 0
+
+
 @pytest.fixture(scope="module")
 def driver_folder(tmp_path_factory):
     if not shutil.which("cc"):
@@ -132,6 +165,9 @@ def driver_folder(tmp_path_factory):
         a_result_is_freed_behind_the_streams_that_read_it,
         calls_frees_and_trims_leave_a_capture_valid,
         a_free_is_put_off_while_its_readers_are_captured,
+        a_script_may_end_while_cuda_starts,
+        a_script_may_end_while_kernels_compile,
+        small_jobs_never_start_cuda,
     ],
 )
 def test_on_a_fake_driver(scenario, python, driver_folder):

@@ -143,6 +143,7 @@ TOO_LARGE = {
     "ridge Gram matrix": fit_ones(Ridge(), 2**18 + 1, 2**18),
     "labels of a fit": fit_ones(KMeans(2), 2**40, 1),
     "centres": fit_ones(KMeans(2**10), 2**10, 2**30),
+    "mini-batch centres": fit_ones(ferrolane.MiniBatchKMeans(2**10), 2**10, 2**30),
     "dual Gram matrix": fit_ones(Ridge(), 2**18, 2**18 + 1),
     "many centres": fit_ones(KMeans(2**17), 2**18, 2**18),
     "scaled rows": lambda: ferrolane.StandardScaler().fit(ones(2, 1)).transform(ones(2**40, 1)),

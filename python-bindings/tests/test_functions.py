@@ -42,7 +42,7 @@ def test_rows_get_unit_norm_in_scikit_learns_type(norm, order, dtype, layout, no
     given = LAYOUTS[layout]((100 * rng.normal(size=(300, 37))).astype(dtype))
     values = np.array(given, float)
     (found, call), theirs = profiled(normalize, given, norm), stock(given, norm)
-    assert (call.route, found.dtype) == ("cpu", theirs.dtype)
+    assert (call.route != "sklearn", found.dtype) == (True, theirs.dtype)
     expected = values / np.linalg.norm(values, order, axis=1, keepdims=True)
     assert_allclose(found, expected, 8 * np.finfo(found.dtype).eps)
 
@@ -97,7 +97,7 @@ def test_it_looks_like_scikit_learns_and_pickles_as_that(normalize):
         stock.__doc__,
     )
     step = clone(preprocessing.FunctionTransformer(normalize))
-    assert profiled(step.transform, X)[1].route == "cpu"
+    assert profiled(step.transform, X)[1].route != "sklearn"
     ferrolane.uninstall()
     assert b"ferrolane" not in pickle.dumps(step)
     assert pickle.loads(pickle.dumps(step)).func is preprocessing.normalize is stock
@@ -115,5 +115,5 @@ def test_no_wrapper_is_skipped(is_first, normalize):
     with mock.patch.object(preprocessing, "normalize", wrapper):
         ferrolane.install()
         found, call = profiled(preprocessing.normalize, X)
-    assert (len(seen), call.route) == (1, "sklearn" if is_first else "cpu")
+    assert (len(seen), call.route == "sklearn") == (1, is_first)
     assert_allclose(found[0], [0.6, -0.8])

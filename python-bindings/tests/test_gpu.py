@@ -2,12 +2,15 @@
 
 import ctypes
 import gc
+import os
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from models import kmeans, linear, squared_distances
+from models import kmeans, linear, natively, squared_distances
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import r2_score
 from test_processes import run
@@ -99,6 +102,39 @@ def test_device_arrays_are_fitted_where_they_are(upload, dtype, rng):
         on_cpu = ferrolane.KMeans(5, random_state=0).fit(X, sample_weight=weights)
     assert_array_equal(clusters.labels_, on_cpu.labels_)
     assert_array_equal(clusters.cluster_centers_, on_cpu.cluster_centers_)
+
+
+@pytest.mark.parametrize("upload", LIBRARIES)
+def test_mini_batches_and_seeds_come_from_device_arrays(upload, rng, installed):
+    from sklearn import cluster
+
+    X = rng.integers(-99, 99, (9000, 40)).astype("f4")
+
+    def results(X):
+        model = cluster.MiniBatchKMeans(30, random_state=0).fit(X).partial_fit(X)
+        return (
+            *cluster.kmeans_plusplus(X, 30, random_state=0),
+            model.cluster_centers_,
+            model.labels_,
+        )
+
+    with ferrolane.config_context(device="cpu"):
+        expected = results(X)
+    with natively():
+        for ours, on_cpu in zip(results(upload(X)), expected, strict=True):
+            assert_array_equal(ours, on_cpu, strict=True)
+
+
+def stop_a_long_fit_after(seconds):
+    X = np.random.default_rng(0).random((200_000, 64), "f4")
+    threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        ferrolane.KMeans(500, n_init=1000).fit(X)
+
+
+@pytest.mark.parametrize("seconds", [0.25, 0.7])
+def test_a_script_may_end_while_the_gpu_is_made_ready(seconds, python):
+    run(python, stop_a_long_fit_after, seconds, CUDA_CACHE_DISABLE="1")
 
 
 def test_strides_types_and_other_producers(rng):

@@ -101,7 +101,9 @@ def test_verbose_prints_scikit_learns_lines(algorithm, tol, capsys):
             r"\d+\.\d+", lambda number: f"{float(number[0]):.6g}", capsys.readouterr().out
         )
 
-    assert printed(ferrolane.KMeans) == printed(cluster.KMeans)
+    seeding, started, rest = printed(ferrolane.KMeans).partition("Initialization")
+    assert started + rest == printed(cluster.KMeans)
+    assert seeding.endswith("Seeding: 3 of 3 centers chosen.\n")
 
 
 def test_ctrl_c_ends_a_long_fit_and_leaves_everything_usable(rng):

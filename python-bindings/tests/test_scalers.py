@@ -42,7 +42,7 @@ def pair(name, **params):
 def natively(call, *args):
     with ferrolane.profile() as profile:
         result = call(*args)
-    assert {call.route for call in profile.calls} == {"cpu"}
+    assert {call.route for call in profile.calls} in ({"cpu"}, {"gpu"}, {"cpu", "gpu"})
     return result
 
 

@@ -54,6 +54,8 @@ pub enum Reason {
     NoGpu(Unavailable),
     /// The GPU failed, and the CPU did the rows that were left.
     GpuFailed(AllocError),
+    /// The GPU would be faster, and is being made ready in the background.
+    GpuStarting,
 }
 
 thread_local!(static LAST: RefCell<Option<Call>> = const { RefCell::new(None) });
@@ -95,6 +97,7 @@ impl fmt::Display for Reason {
             Self::CpuOnly => f.write_str("only the CPU has this method"),
             Self::Faster => f.write_str("estimated to be faster"),
             Self::NotWorthStarting => f.write_str("not yet enough work to repay starting a GPU"),
+            Self::GpuStarting => f.write_str("the GPU is starting in the background"),
             Self::NoGpu(why) => why.fmt(f),
             Self::GpuFailed(error) => write!(f, "the GPU failed: {error}"),
         }

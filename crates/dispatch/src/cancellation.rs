@@ -46,6 +46,25 @@ pub enum Progress {
         /// The centres' total squared move and its limit, or `None` if no label changed.
         shift: Option<(f64, f64)>,
     },
+    /// k-means++ has chosen another tenth or more of a run's starting centres.
+    #[non_exhaustive]
+    Seeded {
+        /// The centres so far.
+        centers: usize,
+        /// The centres that it will choose.
+        total: usize,
+    },
+}
+
+/// How far a fit is through its current stage, for a progress bar.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Meter {
+    /// What is counted. `None` is the parts of a pass over the rows.
+    pub stage: Option<&'static str>,
+    /// The count so far.
+    pub done: usize,
+    /// The most that it will reach, or 0 before the first stage.
+    pub total: usize,
 }
 
 type Callback<'a> = &'a (dyn Fn(Progress) -> ControlFlow<()> + Sync);
@@ -56,13 +75,28 @@ type Callback<'a> = &'a (dyn Fn(Progress) -> ControlFlow<()> + Sync);
 pub struct Cancellation<'a> {
     caller: Option<(ThreadId, Callback<'a>, Mutex<Instant>)>,
     stopped: AtomicBool,
+    meter: Option<&'a Mutex<Meter>>,
 }
 
 impl<'a> Cancellation<'a> {
     /// For a call on this thread.
     pub fn new(callback: Callback<'a>) -> Self {
         let caller = (thread::current().id(), callback, Mutex::new(Instant::now()));
-        Self { caller: Some(caller), stopped: AtomicBool::new(false) }
+        Self { caller: Some(caller), stopped: AtomicBool::new(false), meter: None }
+    }
+
+    /// Keeps `meter` up to date too.
+    pub fn with_meter(self, meter: &'a Mutex<Meter>) -> Self {
+        Self { meter: Some(meter), ..self }
+    }
+
+    /// Sets the meter. Once a solver has named a stage, its passes no longer count.
+    pub(crate) fn count(&self, stage: Option<&'static str>, done: usize, total: usize) {
+        if let Some(mut meter) =
+            self.meter.map(lock).filter(|meter| stage.is_some() || meter.stage.is_none())
+        {
+            *meter = Meter { stage, done, total };
+        }
     }
 
     pub(crate) fn report(&self, progress: Progress) -> Result<()> {

@@ -147,11 +147,6 @@ impl<X: Element> DeviceView<'_, X> {
 }
 
 impl<'a, X> DeviceView<'a, X> {
-    /// The same view, with its element type known only at run time.
-    pub(crate) fn erased(&self) -> DeviceView<'a, u8> {
-        DeviceView { matrix: self.matrix, stream: self.stream.clone(), memory: PhantomData }
-    }
-
     /// # Safety
     ///
     /// As for [`from_raw`](DeviceView::from_raw).
@@ -194,8 +189,22 @@ pub enum Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    pub(crate) fn on_host<X: Element>(x: ArrayView2<'a, X>) -> Self {
+    /// Borrows an array.
+    pub fn on_host<X: Element>(x: ArrayView2<'a, X>) -> Self {
         Self::Host(host_matrix(x))
+    }
+
+    /// Borrows a matrix that is on a GPU.
+    pub fn on_device<X>(x: &DeviceView<'a, X>) -> Self {
+        Self::Device(DeviceView { matrix: x.matrix, stream: x.stream.clone(), memory: PhantomData })
+    }
+
+    /// The least precision that holds its values.
+    pub fn precision(&self) -> Precision {
+        match self {
+            Self::Host(x) => x.precision(),
+            Self::Device(x) => x.matrix.dtype.precision(),
+        }
     }
 
     /// Rows and columns.

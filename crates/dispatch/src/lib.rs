@@ -33,6 +33,7 @@ pub use cancellation::Progress;
 pub use config::{Config, Device, init_logging};
 pub use error::{Error, NotFinite, Result};
 pub use estimators::kmeans::KMeans;
+pub use estimators::kmeans::minibatch::{MiniBatchKMeans, MiniBatchParams};
 pub use estimators::kmeans::params::{Init, KMeansFit, KMeansParams};
 pub use estimators::linear::LinearRegression;
 pub use estimators::linear::params::{LinearBatches, LinearFit, LinearParams};
@@ -52,13 +53,13 @@ pub use runtime::Runtime;
 /// What the Python bindings build on. It is not part of the public interface.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cancellation::Cancellation;
+    pub use crate::cancellation::{Cancellation, Meter};
     pub use crate::config::{log_level, parse_threads};
     pub use crate::estimators::bad_input::not_finite;
     pub use crate::estimators::kmeans::{centres, score};
     pub use crate::estimators::linear::linear;
     pub use crate::estimators::pca::decompose;
-    pub use crate::exec::dataset::reduce;
+    pub use crate::exec::dataset::{reduce, take_rows};
     pub use crate::exec::gpu::Destination;
     pub use crate::exec::queue::ResultSink;
     pub use crate::exec::{on_device, on_host};
@@ -67,12 +68,14 @@ pub mod internal {
     pub use crate::solvers::least_squares::fit::{fit_unless_slower as fit_linear, is_declined};
     pub use crate::solvers::least_squares::problem::{Fitted, Problem};
     pub use crate::solvers::least_squares::qr_state::QrState;
-    pub use crate::solvers::lloyd::fit::{fit as fit_kmeans, sum_by_label};
-    pub use crate::solvers::lloyd::iteration::{Plan, Run, best_run};
+    pub use crate::solvers::lloyd::fit::{finish, fit as fit_kmeans, seeds, sum_by_label};
+    pub use crate::solvers::lloyd::iteration::{Run, best_run};
     pub use crate::solvers::lloyd::passes::{
         ClusterSums, Clustering, Draw, Passes, Seeding, Spread, Step,
     };
+    pub use crate::solvers::lloyd::plan::Plan;
     pub use crate::solvers::lloyd::relocation::{ChooseFarthest, Relocation};
-    pub use crate::solvers::lloyd::seeding::Start;
+    pub use crate::solvers::lloyd::seeding::{PlusPlus, Start};
+    pub use crate::solvers::minibatch::MiniBatchSteps;
     pub use crate::weights::check_weights;
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::driver::{Driver, Result};
 use crate::error::{DriverError, Unavailable};
-use crate::process::Generation;
+use crate::process::{Generation, lock};
 use crate::stream::Stream;
 use crate::types::{DeviceInfo, DevicePtr, FunctionHandle, Grid, ModuleHandle, PointerInfo};
 
@@ -38,7 +38,8 @@ pub struct Device(Arc<Inner>);
 struct Inner {
     driver: Arc<dyn Driver>,
     born: Generation,
-    modules: Mutex<FxHashMap<&'static str, ModuleHandle>>,
+    /// Each module has a lock of its own, so that several can be compiled at once.
+    modules: Mutex<FxHashMap<&'static str, Arc<Mutex<Option<ModuleHandle>>>>>,
     functions: RwLock<FxHashMap<(&'static str, &'static CStr), FunctionHandle>>,
 }
 
@@ -127,6 +128,24 @@ impl Device {
         unsafe { self.0.driver.launch(function, grid, bytemuck::bytes_of(params), stream.handle()) }
     }
 
+    /// Compiles `kernel` ahead of its first launch.
+    #[doc(hidden)]
+    pub fn load(&self, kernel: Kernel) -> Result<()> {
+        self.find(kernel).map(drop)
+    }
+
+    /// Whether compiling `kernel` is over, even if it failed.
+    #[doc(hidden)]
+    pub fn has_tried(&self, kernel: Kernel) -> bool {
+        lock(&self.0.modules).get(kernel.module.name).is_some_and(|slot| slot.try_lock().is_ok())
+    }
+
+    /// The number of kernels that are ready.
+    #[doc(hidden)]
+    pub fn loaded_kernels(&self) -> usize {
+        self.0.functions.read().unwrap_or_else(PoisonError::into_inner).len()
+    }
+
     fn find(&self, kernel: Kernel) -> Result<FunctionHandle> {
         self.usable()?;
         let key = (kernel.module.name, kernel.name);
@@ -135,16 +154,17 @@ impl Device {
         {
             return Ok(function);
         }
-        // Only threads that need a new kernel queue here, and they would compile it twice otherwise.
-        let mut modules = self.0.modules.lock().unwrap_or_else(PoisonError::into_inner);
-        let module = match modules.get(kernel.module.name) {
-            Some(&module) => module,
+        // Only threads that need this module queue here, and they would compile it twice otherwise.
+        let slot = lock(&self.0.modules).entry(kernel.module.name).or_default().clone();
+        let mut slot = lock(&slot);
+        let module = match *slot {
+            Some(module) => module,
             None => {
                 let invalid_ptx = |_| DriverError::code("cuModuleLoadData", 218);
                 self.load_module(&CString::new(kernel.module.source).map_err(invalid_ptx)?)?
             }
         };
-        modules.insert(kernel.module.name, module);
+        *slot = Some(module);
         // SAFETY: the module was loaded on this card.
         let function = unsafe { self.function(module, kernel.name) }?;
         functions.write().unwrap_or_else(PoisonError::into_inner).insert(key, function);

@@ -76,6 +76,11 @@ impl<T> ForkLocal<T> {
             .is_some_and(|(generation, _)| generation.is_inherited())
     }
 
+    /// This process's value, if it has been made.
+    pub fn peek(&self) -> Option<&T> {
+        self.get_or_try_init(|| Err(())).ok()
+    }
+
     /// As [`get_or_init`](Self::get_or_init). A failure is not kept.
     pub fn get_or_try_init<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
         let seen = self.slot.load(Acquire);

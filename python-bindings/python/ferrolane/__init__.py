@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     # To a type checker, the exported classes are the ones that they subclass.
     from sklearn.cluster import KMeans as KMeans
+    from sklearn.cluster import MiniBatchKMeans as MiniBatchKMeans
     from sklearn.decomposition import PCA as PCA
     from sklearn.linear_model import LinearRegression as LinearRegression
     from sklearn.linear_model import Ridge as Ridge
@@ -55,6 +56,7 @@ __all__ = [
     "LinearRegression",
     "MaxAbsScaler",
     "MinMaxScaler",
+    "MiniBatchKMeans",
     "Normalizer",
     "Profile",
     "Ridge",

@@ -10,6 +10,9 @@ import sklearn
 NEWEST_KNOWN = (1, 10)
 VERSION = tuple(map(int, re.findall(r"\d+", sklearn.__version__)[:2]))
 
+DRAWS_BY_WEIGHT = VERSION >= (1, 9)
+"""Whether MiniBatchKMeans draws its batches in proportion to the weights, or else evenly."""
+
 
 def _private(module: str, name: str) -> Any:
     """None if it is gone, and then whatever needs it is left to scikit-learn."""

@@ -6,9 +6,11 @@ from numpy.typing import NDArray
 
 __all__ = [
     "MAX_CLUSTERS",
+    "MAX_TRIALS",
     "DeviceArray",
     "DeviceBlock",
     "GpuError",
+    "MiniBatches",
     "Model",
     "NotFinite",
     "PinnedBlock",
@@ -25,6 +27,7 @@ __all__ = [
     "fit_kmeans",
     "fit_kmeans_remotely",
     "fit_linear",
+    "label_rows",
     "last_call",
     "linear_statistics",
     "log_level",
@@ -33,13 +36,16 @@ __all__ = [
     "merge_states",
     "merge_statistics",
     "reduce_rows",
+    "seed_kmeans",
     "set_defaults",
     "solve_statistics",
     "sum_by_label",
+    "take_rows",
     "trim",
 ]
 __version__: str
 MAX_CLUSTERS: int
+MAX_TRIALS: int
 
 class GpuError(RuntimeError): ...
 class NotFinite(ValueError): ...
@@ -213,6 +219,30 @@ def fit_kmeans(
 def fit_kmeans_remotely(
     passes: object, shape: tuple[int, int], job: tuple[Any, ...]
 ) -> _Clustered: ...
+def seed_kmeans(
+    x: object,
+    weights: NDArray[np.float64] | None,
+    start: tuple[int, NDArray[np.float64]],
+    clusters: int,
+    context: Settings | None,
+) -> list[int]: ...
+def take_rows(
+    x: object, rows: NDArray[np.uintp], out: NDArray[Any], double: bool, context: Settings | None
+) -> None: ...
+def label_rows(
+    x: object, weights: NDArray[np.float64] | None, centers: NDArray[Any], context: Settings | None
+) -> tuple[NDArray[np.int32], float]: ...
+
+@final
+class MiniBatches:
+    def __new__(cls) -> Self: ...
+    def step(
+        self,
+        arrays: tuple[NDArray[Any], NDArray[Any], NDArray[Any]],
+        weights: NDArray[np.float64] | None,
+        context: Settings | None,
+    ) -> float: ...
+
 def find_not_finite(
     x: NDArray[Any] | tuple[NDArray[Any], ...] | DeviceArray, context: Settings | None
 ) -> tuple[bool, bool]: ...

@@ -48,14 +48,19 @@ _LINEAR = {
 _LEAST_SQUARES = {"fit": Method("linear_fit.least_squares", "_set_intercept"), **_LINEAR}
 _RIDGE = {"fit": Method("linear_fit.ridge", "_set_intercept"), **_LINEAR}
 _CENTERS = {
+    "fit_transform": Method("kmeans_fit.fit_transform", "_check_test_data", "_transform"),
+    "score": Method("kmeans.score", "_check_test_data"),
     "predict": Method("kmeans.predict", "_check_test_data"),
     "transform": Method("kmeans.transform", "_check_test_data", "_transform"),
 }
 _KMEANS = {
     "fit": Method("kmeans_fit.fit", "_init_centroids", "_check_params_vs_input"),
-    "fit_transform": Method("kmeans_fit.fit_transform", "_check_test_data", "_transform"),
     **_CENTERS,
-    "score": Method("kmeans.score", "_check_test_data"),
+}
+_MINI_BATCH = {
+    "fit": Method("minibatch.fit", "_init_centroids", "_check_params_vs_input"),
+    "partial_fit": Method("minibatch.partial_fit", "_init_centroids", "_check_params_vs_input"),
+    **_CENTERS,
 }
 
 _NORMALIZER = {
@@ -88,7 +93,7 @@ _ROWS = (
     Estimator("linear_model.ElasticNet", _LINEAR),
     Estimator("linear_model.Lasso", _LINEAR),
     Estimator("cluster.KMeans", _KMEANS, is_exported=True),
-    Estimator("cluster.MiniBatchKMeans", _CENTERS),
+    Estimator("cluster.MiniBatchKMeans", _MINI_BATCH, is_exported=True),
     Estimator("preprocessing.StandardScaler", _scaler("standard"), is_exported=True),
     Estimator("preprocessing.MinMaxScaler", _scaler("min_max"), is_exported=True),
     Estimator("preprocessing.MaxAbsScaler", _scaler("max_abs"), is_exported=True),
@@ -96,7 +101,10 @@ _ROWS = (
     Estimator("decomposition.PCA", _PCA, is_exported=True),
 )
 
-FUNCTIONS = (Function("preprocessing.normalize", "normalize.normalize"),)
+FUNCTIONS = (
+    Function("cluster.kmeans_plusplus", "seeding.kmeans_plusplus"),
+    Function("preprocessing.normalize", "normalize.normalize"),
+)
 
 ESTIMATORS = {row.name: row for row in _ROWS}
 EXPORTED = tuple(row.name for row in _ROWS if row.is_exported)

@@ -7,10 +7,11 @@ use ferrolane::ndarray::{Array1, Array2, Axis, array, s};
 use ferrolane::{Error, Init, KMeans, NotFinite, Progress};
 
 use crate::support::routes::{self, Route, on_every_route};
-use crate::support::{normal, reference};
+use crate::support::{blobs, normal, reference};
 
 on_every_route!(
     agrees_with_plain_lloyd,
+    skipping_settled_rows_changes_no_label,
     small_cases,
     the_same_bits_at_any_thread_count,
     seeding_picks_the_same_rows
@@ -69,6 +70,35 @@ fn agrees_with_plain_lloyd(routes: &[Route]) {
     }
 }
 
+/// Each case has enough rows for distance bounds, and takes many iterations.
+fn skipping_settled_rows_changes_no_label(routes: &[Route]) {
+    fn check<F: ferrolane::Float>(routes: &[Route], x: Array2<F>, k: usize, weights: Array1<f64>) {
+        let wide = reference::widen(x.view());
+        let start = wide.slice(s![..k, ..]).to_owned();
+        let (centers, labels, iterations) = plain_lloyd(&wide, &weights, start.clone());
+        assert!(iterations > 5);
+        for route in routes {
+            let params = KMeans::<f64>::params(k).init(Init::Centers(start.clone())).tol(0.0);
+            let fit = route.fit_kmeans(params, x.view(), Some(weights.view())).unwrap();
+            assert!(fit.labels == labels, "{:?} on {}", x.dim(), route.name);
+            assert_eq!(fit.n_iter, iterations);
+            approx::assert_relative_eq!(
+                fit.model.centers(),
+                centers,
+                epsilon = 1e-12,
+                max_relative = 1e-12
+            );
+        }
+    }
+    let uneven = Array1::from_shape_fn(1500, |row| 10_f64.powi(row as i32 % 7 - 3));
+    check(routes, normal::<f64>(3000, 2, 0), 6, Array1::ones(3000));
+    check(routes, normal::<f64>(9, 1500, 1).reversed_axes() + 1e7, 5, uneven);
+    check(routes, blobs::<f32>(2000, 24, 7), 36, Array1::ones(2000));
+    check(routes, normal::<f32>(1200, 70, 2) + 300.0, 3, Array1::ones(1200));
+    // On a grid, many rows are tied.
+    check(routes, (normal::<f32>(2000, 3, 3) * 4.0).round(), 8, Array1::ones(2000));
+}
+
 fn small_cases(routes: &[Route]) {
     let (params, x) = (KMeans::<f32>::params, array![[0.0_f32], [1.0], [2.0], [10.0]]);
     for route in routes {
@@ -108,7 +138,7 @@ fn the_same_bits_at_any_thread_count(routes: &[Route]) {
     let x = normal::<f64>(20_000, 30, 0);
     for route in routes {
         let [one, two, seven] = [1, 2, 7].map(|threads| {
-            let params = KMeans::<f64>::params(3).seed(7).max_iter(2);
+            let params = KMeans::<f64>::params(3).seed(7).max_iter(6);
             let fit = route.with_threads(threads).fit_kmeans(params, x.view(), None).unwrap();
             assert_eq!(fit.model.predict(&x).unwrap(), fit.labels);
             (fit.model.centers(), fit.labels, fit.inertia)
@@ -153,9 +183,9 @@ fn thousands_of_centres_repeat_bit_for_bit() {
 
 #[test]
 fn seeding_finds_every_blob_and_more_runs_never_do_worse() {
-    let blobs = normal::<f64>(20, 6, 0) * 1000.0;
+    let centres = normal::<f64>(20, 6, 0) * 1000.0;
     let x = normal::<f64>(4000, 6, 1)
-        + blobs.select(Axis(0), &Vec::from_iter((0..4000).map(|row| row % 20)));
+        + centres.select(Axis(0), &Vec::from_iter((0..4000).map(|row| row % 20)));
     for seed in 0..5 {
         assert!(
             KMeans::<f64>::params(20).seed(seed).fit(&x, None).unwrap().inertia
@@ -212,11 +242,16 @@ fn senseless_fits_are_refused() {
 #[test]
 fn progress_is_reported_and_can_stop_a_fit() {
     let (x, params, mut iterations) = (normal::<f32>(500, 4, 0), KMeans::<f32>::params(5), 0);
+    let mut seeded = Vec::new();
     let counting = params.fit_with_progress(&x, None, |progress| {
         iterations += usize::from(matches!(progress, Progress::Iteration { .. }));
+        if let Progress::Seeded { centers, total, .. } = progress {
+            seeded.push((centers, total));
+        }
         ControlFlow::Continue(())
     });
     assert_eq!(counting.unwrap().n_iter, iterations);
+    assert_eq!(seeded, [(1, 5), (2, 5), (3, 5), (4, 5), (5, 5)]);
     assert_eq!(
         params.fit_with_progress(&x, None, |_| ControlFlow::Break(())).unwrap_err(),
         Error::Interrupted

@@ -2,4 +2,7 @@ mod batches;
 mod faults;
 mod kmeans;
 mod linear;
+mod minibatch;
+mod moves;
+pub mod seeding;
 pub mod transformers;

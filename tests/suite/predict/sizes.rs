@@ -212,6 +212,7 @@ fn every_kernel() {
                 );
             }
         }
+        crate::fit::seeding::call_each_kernel::<F>(&routes[0]);
         crate::fit::transformers::call_each_kernel::<F>(&routes[0]);
         let x = grid(2100, 5, 0);
         let clusters =

@@ -42,6 +42,14 @@ pub fn normal<F: Float>(rows: usize, cols: usize, seed: u64) -> Array2<F> {
     })
 }
 
+/// Rows about this many `clusters`, which overlap a little.
+pub fn blobs<F: Float>(rows: usize, cols: usize, clusters: usize) -> Array2<F> {
+    let (centres, noise) = (normal::<f64>(clusters, cols, 1), normal::<f64>(rows, cols, 2));
+    Array2::from_shape_fn((rows, cols), |(row, col)| {
+        F::from_f64(2.0 * centres[[row % clusters, col]] + noise[[row, col]])
+    })
+}
+
 pub fn seeded_runner(cases: u32) -> TestRunner {
     let config =
         Config { cases, failure_persistence: None, max_shrink_iters: 200, ..Config::default() };

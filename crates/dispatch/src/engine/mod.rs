@@ -5,8 +5,8 @@ mod tables;
 
 use std::sync::{Arc, Mutex};
 
-use ferrolane_alloc::{AllocError, Allocator, Preset, Stream, lock};
-use ferrolane_driver::DeviceInfo;
+use ferrolane_alloc::{AllocError, Allocator, Device, Preset, Stream, lock};
+use ferrolane_driver::{DeviceInfo, Kernel};
 
 type Result<T> = std::result::Result<T, AllocError>;
 
@@ -40,6 +40,24 @@ impl Engine {
         self.allocator.device().info()
     }
 
+    /// Those of `kernels` that have yet to be compiled.
+    pub fn missing(&self, mut kernels: Vec<Kernel>) -> Vec<Kernel> {
+        kernels.retain(|&kernel| !self.allocator.device().has_tried(kernel));
+        kernels
+    }
+
+    /// Compiles the missing `kernels` side by side, which is sooner than at their launches.
+    pub fn load(&self, kernels: Vec<Kernel>, threads: usize) {
+        load_kernels(self.allocator.device(), &self.missing(kernels), threads, &|| true);
+    }
+
+    /// A number that grows when a kernel is compiled or memory is pinned. A call during which it
+    /// has grown says little about later ones.
+    pub fn setups(&self) -> u64 {
+        let pins = self.allocator.pinned().stats().driver_allocations;
+        pins + self.allocator.device().loaded_kernels() as u64
+    }
+
     pub fn trim(&self) {
         self.tables.clear();
         self.allocator.trim();
@@ -56,4 +74,23 @@ impl Engine {
             streams.push(stream.clone());
         }
     }
+}
+
+/// Compiles `kernels` on up to `threads` threads, for as long as they are wanted. A failure is left
+/// for the kernel's launch to meet.
+pub fn load_kernels(
+    gpu: &Device,
+    kernels: &[Kernel],
+    threads: usize,
+    is_wanted: &(dyn Fn() -> bool + Sync),
+) {
+    let queue = Mutex::new(kernels.iter());
+    let next = || lock(&queue).next().filter(|_| is_wanted());
+    let work = || std::iter::from_fn(next).for_each(|&kernel| _ = gpu.load(kernel));
+    std::thread::scope(|scope| {
+        for _ in 1..threads.min(kernels.len()) {
+            _ = std::thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
 }

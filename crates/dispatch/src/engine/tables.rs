@@ -88,15 +88,15 @@ impl Engine {
         op.tables(self.gpu()).map(drop)
     }
 
-    /// The tables of `op`, and whether they were on the GPU already.
-    pub(crate) fn tables(&self, op: &dyn RowOp) -> Result<(Arc<Tables>, bool)> {
+    /// The tables of `op`, which are uploaded unless they are on the GPU already.
+    pub(crate) fn tables(&self, op: &dyn RowOp) -> Result<Arc<Tables>> {
         let Ok(ferrolane_kernels::Tables { key, arrays }) = op.tables(self.gpu()) else {
             unreachable!("the op was not prepared")
         };
         let cache = &self.tables;
         if let Some(entry) = lock(&cache.entries).get_mut(&key.id()) {
             entry.last_used = cache.timer.now();
-            return Ok((entry.tables.clone(), true));
+            return Ok(entry.tables.clone());
         }
         cache.evict(|entry| entry.model.strong_count() == 0);
         if cache.bytes() + arrays.iter().map(|table| table.len()).sum::<usize>() > cache.max_bytes {
@@ -111,7 +111,7 @@ impl Engine {
         let raced = lock(&cache.entries).insert(key.id(), entry);
         drop(raced);
         idle::watch(cache);
-        Ok((tables, false))
+        Ok(tables)
     }
 }
 

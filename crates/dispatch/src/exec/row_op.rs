@@ -3,22 +3,27 @@
 use std::time::Instant;
 
 use ferrolane_alloc::DeviceBuffer;
+use ferrolane_driver::{DeviceInfo, Kernel};
 use ferrolane_kernels::{CpuOp, HostMatrix, NonFinite, RowOp};
 use ndarray::{Array2, Ix2};
 
 use crate::call::{self, Call, Reason, Route};
 use crate::cancellation::Cancellation;
 use crate::config::Device;
+use crate::engine::Engine;
 use crate::error::{Error, Result, require_finite};
 use crate::exec::gpu::{self, Destination};
 use crate::exec::queue::{Queue, ResultSink, collect};
-use crate::exec::route::{Choice, choose};
+use crate::exec::route::{Candidate, Choice, choose};
 use crate::input::DeviceView;
-use crate::planner::{Options, Shape, Work};
+use crate::planner::{self, Estimate, Options, Shape, Work};
 use crate::runtime::Runtime;
 
 /// An op that takes up to this many multiply-adds for each element is bound by memory.
 const LIGHT_MULTIPLY_ADDS: usize = 16;
+
+/// A call of fewer rows launches only a few of its op's kernels, so they are not compiled ahead.
+const MANY_ROWS: usize = 1024;
 
 /// Runs `op` over host data. A GPU writes only rows, so a column-major result is made on the CPU.
 pub fn on_host(
@@ -34,30 +39,23 @@ pub fn on_host(
     }
     let (start, rows, threads) = (Instant::now(), x.rows(), runtime.threads);
     check_shape(op, rows, x.cols())?;
-    let (queue, work, simd) =
-        (Queue::new(op, rows, sink, cancellation), Work::of(op, rows), runtime.config().simd);
-    let cpu = work.on_cpu(threads, simd);
-    let Choice { engine, mut route, mut reason, options } = choose(runtime, cpu, |engine| {
-        if is_little_more_than_a_copy(op) {
-            return None;
-        }
-        let (pinned, lanes) = gpu::staging(op, rows, threads);
-        let (gpu, spare) = (work.on_gpu(threads, engine), 1.0 - lanes as f64 / threads as f64);
-        Some((Options { cpu, gpu, spare, shape: Some(Shape::of(op, x, threads)) }, pinned))
-    })?;
+    let (queue, simd) = (Queue::new(op, rows, sink, cancellation), runtime.config().simd);
+    let call = HostCall { op, x, threads, cpu: Work::of_cpu_op(op, rows).on_cpu(threads, simd) };
+    let Choice { engine, mut route, mut reason, options } = choose(runtime, &call, cancellation)?;
 
     // Before the clock starts, since the planner should learn the time of later calls.
     if route != Route::Gpu {
         op.prepare_for_cpu()?;
     }
     if let Some(engine) = &engine {
-        engine.prepare(op)?;
+        prepare(engine, op, rows, threads)?;
     }
     let (began, mut is_typical) = (Instant::now(), true);
     if let Some(engine) = &engine {
         let spare_job = (route == Route::CpuAndGpu)
             .then(|| crate::exec::cpu::job(&queue, x, threads, simd))
             .transpose()?;
+        let setups = options.map(|_| engine.setups());
         match gpu::run_streamed(
             engine,
             &queue,
@@ -65,7 +63,7 @@ pub fn on_host(
             threads,
             spare_job.as_ref().map(|(_, job)| job as _),
         ) {
-            Ok(was_warm) => is_typical = was_warm,
+            Ok(()) => is_typical = setups.is_some_and(|before| before == engine.setups()),
             Err(error) if runtime.device == Device::Auto => {
                 tracing::info!("{method} falls back to the CPU: {error}");
                 route = if queue.rows_left() < rows { Route::CpuAndGpu } else { Route::Cpu };
@@ -85,11 +83,47 @@ pub fn on_host(
     finish(runtime, Call { method, rows, route, reason, elapsed: end - start }, queue.found())
 }
 
-/// Staging such an op's rows and results takes the host longer than computing them does. Most of its
-/// time goes to touching fresh memory, which the planner would mistake for a slow CPU.
-fn is_little_more_than_a_copy(op: &dyn RowOp) -> bool {
-    op.output_bytes() >= op.features() * op.precision().size()
-        && op.multiply_adds() <= LIGHT_MULTIPLY_ADDS * op.features()
+struct HostCall<'a> {
+    op: &'a dyn RowOp,
+    x: &'a HostMatrix<'a>,
+    threads: usize,
+    cpu: Estimate,
+}
+
+impl Candidate for HostCall<'_> {
+    fn is_small(&self) -> bool {
+        planner::is_small(self.cpu)
+    }
+
+    fn options(&self, engine: Option<&Engine>) -> Option<(Options, usize)> {
+        let Self { op, x, threads, cpu } = *self;
+        // Staging such an op's rows and results takes the host longer than computing them does. Most
+        // of its time goes to touching fresh memory, which the planner would mistake for a slow CPU.
+        if op.output_bytes() >= op.features() * op.precision().size()
+            && op.multiply_adds() <= LIGHT_MULTIPLY_ADDS * op.features()
+        {
+            return None;
+        }
+        let (pinned, lanes) = gpu::staging(op, x.rows(), threads);
+        let gpu = Work::of(op, x.rows(), engine.map(Engine::gpu)).on_gpu(threads, engine);
+        let (spare, shape) = (1.0 - lanes as f64 / threads as f64, Some(Shape::of(op, x, threads)));
+        Some((Options { cpu, gpu, spare, shape }, pinned))
+    }
+
+    fn kernels(&self, gpu: &DeviceInfo) -> Vec<Kernel> {
+        self.op.kernels(gpu)
+    }
+
+    fn can_move(&self) -> bool {
+        false
+    }
+}
+
+fn prepare(engine: &Engine, op: &dyn RowOp, rows: usize, threads: usize) -> Result<()> {
+    if rows >= MANY_ROWS {
+        engine.load(op.kernels(engine.gpu()), threads);
+    }
+    Ok(engine.prepare(op)?)
 }
 
 /// Runs `op` over host data, whatever the device setting is.
@@ -122,7 +156,7 @@ pub fn on_device<X>(
     let (start, rows) = (Instant::now(), x.matrix.rows);
     check_shape(op, rows, x.matrix.cols)?;
     let engine = runtime.engine_beside(x.stream.device())?;
-    engine.prepare(op)?;
+    prepare(&engine, op, rows, runtime.threads)?;
     let found = gpu::run_resident(&engine, op, x.checked()?, &x.stream, to, cancellation)?;
     cancellation.check()?;
     finish(

@@ -45,7 +45,8 @@ impl<'a> Workers<'a> {
         items: I,
         job: impl Fn(I::Item) + Sync,
     ) -> Result<()> {
-        let (workers, left) = (self.threads.min(items.len()), AtomicUsize::new(items.len()));
+        let total = items.len();
+        let (workers, left) = (self.threads.min(total), AtomicUsize::new(total));
         let items = Mutex::new(items);
         let next = || self.cancellation.check().ok().and_then(|()| lock(&items).next());
         threads::run(workers, &|worker| {
@@ -55,6 +56,7 @@ impl<'a> Workers<'a> {
             while let Some(item) = next() {
                 let _counted = Finished(&left, self.cancellation);
                 job(item);
+                self.cancellation.count(None, total + 1 - left.load(Relaxed), total);
             }
             // The caller's thread keeps watch while the others finish.
             self.wait_while(|| worker == 0 && left.load(Relaxed) > 0);

@@ -1,5 +1,6 @@
 //! First guesses of a route's time: the longer of moving the bytes and doing the arithmetic.
 
+use ferrolane_driver::{DeviceInfo, Kernel};
 use ferrolane_kernels::{CpuOp, Precision, RowOp, Simd};
 
 use crate::engine::Engine;
@@ -44,7 +45,7 @@ pub struct Work {
     pub bytes: f64,
     pub multiply_adds: f64,
     pub precision: Precision,
-    /// Whether a GPU that has tensor cores would use them.
+    /// Whether the GPU would use tensor cores.
     pub suits_tensor_cores: bool,
 }
 
@@ -52,8 +53,26 @@ pub struct Work {
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate {
     pub seconds: f64,
-    /// Which correction applies: by route, and by what bounds the time.
-    pub(super) regime: (usize, usize),
+    /// Which correction applies. `None` for a time that is based on a measurement.
+    pub(super) regime: Option<Regime>,
+}
+
+/// Calls whose estimates are likely to be wrong by the same factor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Regime {
+    kind: Kind,
+    on_gpu: bool,
+    /// The precision of the arithmetic, if that and not the memory bounds the time.
+    arithmetic: Option<u8>,
+}
+
+/// A kind of call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    RowOp,
+    /// A fit that makes a known number of passes.
+    DirectFit,
+    IterativeFit,
 }
 
 impl Estimate {
@@ -64,14 +83,25 @@ impl Estimate {
         computing: f64,
         precision: Precision,
     ) -> Self {
-        let bound = if moving >= computing { 0 } else { 1 + precision as usize };
-        Self { seconds: fixed + moving.max(computing), regime: (on_gpu.into(), bound) }
+        let arithmetic = (computing > moving).then_some(precision as u8);
+        let regime = Some(Regime { kind: Kind::RowOp, on_gpu, arithmetic });
+        Self { seconds: fixed + moving.max(computing), regime }
+    }
+
+    /// The time at the `pace` that has been measured, which is a share of the estimated time.
+    pub fn at_pace(self, pace: f64) -> Self {
+        Self { seconds: self.seconds * pace, regime: None }
+    }
+
+    fn of_kind(self, kind: Kind) -> Self {
+        Self { regime: self.regime.map(|regime| Regime { kind, ..regime }), ..self }
     }
 }
 
 impl Work {
-    pub fn of(op: &dyn RowOp, rows: usize) -> Self {
-        Self { suits_tensor_cores: op.uses_tensor_cores(None), ..Self::of_cpu_op(op, rows) }
+    /// For `gpu`, or with `None` for a recent one.
+    pub fn of(op: &dyn RowOp, rows: usize, gpu: Option<&DeviceInfo>) -> Self {
+        Self { suits_tensor_cores: op.uses_tensor_cores(gpu), ..Self::of_cpu_op(op, rows) }
     }
 
     pub fn of_cpu_op(op: &(impl CpuOp + ?Sized), rows: usize) -> Self {
@@ -110,7 +140,7 @@ impl Work {
         });
         // Only the data-centre GPUs of each generation have fast double precision.
         let slowdown = match (self.precision, gpu.map(|gpu| gpu.capability)) {
-            (_, None | Some((8.., _))) if self.suits_tensor_cores => TENSOR_CORE_TIME,
+            _ if self.suits_tensor_cores => TENSOR_CORE_TIME,
             (Precision::Single, _) => 1.0,
             (_, None | Some((..=10, 0))) => 1.5,
             _ => 32.0,
@@ -128,25 +158,38 @@ fn bus(threads: usize, engine: Option<&Engine>) -> (f64, f64) {
 }
 
 /// The size of a fit: passes over rows that cross the bus once.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Fit {
+    pub kind: Kind,
     /// The bytes of the rows.
     pub uploaded: f64,
     /// All the passes together.
     pub work: Work,
+    /// How often the host waits for the GPU.
     pub passes: f64,
+    /// The kernels that are worth compiling ahead, if the GPU is known.
+    pub kernels: Vec<Kernel>,
 }
 
 impl Fit {
+    /// One pass of `f64` arithmetic over this many `values` of `precision`.
+    pub fn of_one_pass(values: f64, precision: Precision, multiply_adds_each: f64) -> Self {
+        let (bytes, multiply_adds) =
+            (values * precision.size() as f64, values * multiply_adds_each);
+        let work =
+            Work { bytes, multiply_adds, precision: Precision::Double, suits_tensor_cores: false };
+        Self { kind: Kind::DirectFit, uploaded: bytes, work, passes: 2.0, kernels: Vec::new() }
+    }
+
     pub fn on_cpu(&self, threads: usize, simd: Simd) -> Estimate {
-        self.work.on_cpu(threads, simd)
+        self.work.on_cpu(threads, simd).of_kind(self.kind)
     }
 
     pub fn on_gpu(&self, threads: usize, engine: Option<&Engine>) -> Estimate {
         let (call, bus) = bus(threads, engine);
         let fixed = self.uploaded / bus + self.passes * CALLS_PER_PASS * call;
         let on_gpu = self.work.arithmetic_on(engine).max(self.work.bytes / GPU_READ_RATE);
-        Estimate::new(true, 0.0, fixed + on_gpu, 0.0, self.work.precision)
+        Estimate::new(true, 0.0, fixed + on_gpu, 0.0, self.work.precision).of_kind(self.kind)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Choosing between the CPU and the GPU.
 //!
-//! A call of a new shape goes by an [`estimate`], which this machine's own calls correct. A shape
+//! A call of a new shape goes by an [`estimate`], which this machine's own calls and fits correct. A shape
 //! that recurs is tried on each route that could win, and then goes by its own [`trials`]. A cold
 //! GPU is warmed once the time that it would have saved so far exceeds the cost of warming it.
 
@@ -11,8 +11,10 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use ferrolane_alloc::lock;
+use rustc_hash::FxHashMap;
 
-pub use self::estimate::{Estimate, Fit, WORK_PER_THREAD, Work, is_small, warming_cost};
+use self::estimate::Regime;
+pub use self::estimate::{Estimate, Fit, Kind, WORK_PER_THREAD, Work, is_small, warming_cost};
 pub use self::trials::Shape;
 use self::trials::Trials;
 use crate::call::{Reason, Route};
@@ -42,7 +44,7 @@ pub struct Planner(Mutex<State>);
 #[derive(Debug, Default)]
 struct State {
     /// The logarithm of measured over estimated time.
-    corrections: [[f64; 3]; 2],
+    corrections: FxHashMap<Regime, f64>,
     trials: Trials,
     /// Seconds that a warm GPU would have saved, and when that last grew.
     forgone: f64,
@@ -50,8 +52,9 @@ struct State {
 }
 
 impl State {
-    fn correction(&mut self, estimate: Estimate) -> &mut f64 {
-        &mut self.corrections[estimate.regime.0][estimate.regime.1]
+    fn corrected(&self, estimate: Estimate) -> f64 {
+        let correction = estimate.regime.and_then(|regime| self.corrections.get(&regime));
+        estimate.seconds * correction.map_or(1.0, |correction| correction.exp())
     }
 }
 
@@ -65,8 +68,7 @@ impl Planner {
         stays_warm: Option<Duration>,
     ) -> Result<Route, Reason> {
         let mut state = lock(&self.0);
-        let [cpu, gpu] =
-            [options.cpu, options.gpu].map(|guess| guess.seconds * state.correction(guess).exp());
+        let (cpu, gpu) = (state.corrected(options.cpu), state.corrected(options.gpu));
         let both = Some(1.0 / (1.0 / gpu + options.spare / cpu))
             .filter(|both| *both <= WORTH_SHARING * gpu);
         // Sharing has to prove itself, so until it is tried it counts as a little slower than either.
@@ -89,13 +91,20 @@ impl Planner {
         Ok(route)
     }
 
+    /// The seconds that a warm GPU is expected to save.
+    pub fn saving(&self, options: &Options) -> f64 {
+        let state = lock(&self.0);
+        state.corrected(options.cpu) - state.corrected(options.gpu)
+    }
+
     /// Takes note of a warm call's time.
     pub fn learn(&self, options: &Options, route: Route, took: Duration) {
         let estimate = if route == Route::Cpu { options.cpu } else { options.gpu };
         let mut state = lock(&self.0);
         options.shape.inspect(|shape| state.trials.record(shape, route, took.as_secs_f64()));
-        if route != Route::CpuAndGpu && estimate.seconds >= MEASURABLE {
-            let correction = state.correction(estimate);
+        let is_telling = route != Route::CpuAndGpu && estimate.seconds >= MEASURABLE;
+        if let Some(regime) = estimate.regime.filter(|_| is_telling) {
+            let correction = state.corrections.entry(regime).or_default();
             let surprise = (took.as_secs_f64() / estimate.seconds).ln() - *correction;
             *correction += LEARNING * surprise.clamp(-1.0, 1.0);
         }
@@ -162,6 +171,18 @@ mod tests {
             assert_eq!(taken[12], best);
             assert!(taken.iter().map(|&route| seconds[route as usize]).sum::<f64>() < 1020.0);
         }
+    }
+
+    #[test]
+    fn calls_that_never_recur_correct_the_estimates() {
+        let planner = Planner::default();
+        let call = |size: i32| {
+            let size = f64::from(size);
+            let options = Options { shape: None, ..options(2.0 * size, size, 0.0) };
+            routes(&planner, &options, [2.0 * size, 5.0 * size, 9.0], 1)[0]
+        };
+        let taken: Vec<_> = (1..20).map(call).collect();
+        assert_eq!((taken[0], &taken[3..]), (Route::Gpu, &[Route::Cpu; 16][..]));
     }
 
     #[test]

@@ -104,6 +104,10 @@ table! {
         cuEventSynchronize(CUevent);
         cuMemcpyAsync(CUdeviceptr, CUdeviceptr, usize, CUstream);
         cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
+        cuLinkCreate_v2(c_uint, *mut CUjit_option, *mut *mut c_void, *mut CUlinkState);
+        cuLinkAddData_v2(CUlinkState, CUjitInputType, *mut c_void, usize, *const c_char, c_uint, *mut CUjit_option, *mut *mut c_void);
+        cuLinkComplete(CUlinkState, *mut *mut c_void, *mut usize);
+        cuLinkDestroy(CUlinkState);
         cuModuleLoadData(*mut CUmodule, *const c_void);
         cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
         cuFuncSetAttribute(CUfunction, CUfunction_attribute, c_int);

@@ -331,9 +331,22 @@ impl Driver for Cuda {
     }
 
     fn load_module(&self, ptx: &CStr) -> Result<ModuleHandle> {
-        let mut module = null_mut();
-        call!(self.cuModuleLoadData(&mut module, ptx.as_ptr().cast()))?;
-        Ok(ModuleHandle(module as usize))
+        if std::env::var_os("FL_NO_LINK").is_some() {
+            let mut module = null_mut();
+            call!(self.cuModuleLoadData(&mut module, ptx.as_ptr().cast()))?;
+            return Ok(ModuleHandle(module as usize));
+        }
+        // `cuModuleLoadData` takes PTX too, but compiles it under a lock that all threads share.
+        let (mut linker, mut image, mut module) = (null_mut(), null_mut(), null_mut());
+        call!(self.cuLinkCreate_v2(0, null_mut(), null_mut(), &mut linker))?;
+        let (kind, text) = (CUjitInputType::CU_JIT_INPUT_PTX, ptx.as_ptr().cast_mut().cast());
+        let (bytes, name, none) = (ptx.count_bytes() + 1, c"ferrolane".as_ptr(), null_mut());
+        let loaded =
+            call!(self.cuLinkAddData_v2(linker, kind, text, bytes, name, 0, none, null_mut()))
+                .and_then(|()| call!(self.cuLinkComplete(linker, &mut image, &mut 0)))
+                .and_then(|()| call!(self.cuModuleLoadData(&mut module, image)));
+        let destroyed = call!(self.cuLinkDestroy(linker));
+        loaded.and(destroyed).map(|()| ModuleHandle(module as usize))
     }
 
     unsafe fn function(&self, module: ModuleHandle, name: &CStr) -> Result<FunctionHandle> {

@@ -124,6 +124,8 @@ fn start(ordinal: u32) -> Result<Cuda, Unavailable> {
     // type that CUDA writes.
     unsafe {
         let card = find_card(&probe, ordinal)?;
+        // Exit may come while another thread makes the context, which may add handlers of its own.
+        process::stop_calling_at_exit();
         let attribute = |which| {
             let mut value = 0;
             check("cuDeviceGetAttribute", (probe.cuDeviceGetAttribute)(&mut value, which, card))

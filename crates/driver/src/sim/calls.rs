@@ -316,6 +316,7 @@ impl Driver for Card {
     }
 
     fn load_module(&self, ptx: &CStr) -> Result<ModuleHandle> {
+        drop(self.progress.wait_while(self.lock(), |state| state.stalls_compiling));
         self.call("cuModuleLoadData", |s| {
             s.modules.push(ptx.to_string_lossy().into_owned());
             Ok(ModuleHandle(s.modules.len() - 1))

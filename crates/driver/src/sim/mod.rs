@@ -61,6 +61,7 @@ struct State {
     prefetched: Vec<Range<DevicePtr>>,
     violations: Vec<String>,
     ignores_waits: bool,
+    stalls_compiling: bool,
     /// The id of the stream on which a graph is being captured.
     capturing: Option<u64>,
 }
@@ -145,6 +146,12 @@ impl Simulator {
     pub fn stall(&self, stream: &Stream) -> Stall {
         self.card.lock().queues.stall(stream.id());
         Stall { card: self.card.clone(), stream: stream.id() }
+    }
+
+    /// Keeps modules from being loaded, or lets them be again.
+    pub fn stall_compiling(&self, stalls: bool) {
+        self.card.lock().stalls_compiling = stalls;
+        self.card.progress.notify_all();
     }
 
     /// Runs `action` while a graph is captured on `stream`, which forbids a wait for the whole context.

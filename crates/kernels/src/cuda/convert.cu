@@ -1,4 +1,5 @@
-// Converts device input of any element type to a gapless row-major array of `real`.
+// Converts device input of any element type to a gapless row-major array of `real`. It writes
+// `p.team` rows: those that the first table lists, or with no table the first ones.
 #include "common.cuh"
 
 constexpr int THREADS = 256;
@@ -35,5 +36,7 @@ __device__ real element(const Params& p, i64 offset) {
 
 ENTRY(THREADS) {
     const i64 index = i64(blockIdx.x) * THREADS + threadIdx.x, row = index / p.cols;
-    if (row < p.rows) static_cast<real*>(p.out)[index] = element(p, row * p.row_stride + index % p.cols * p.col_stride);
+    if (row >= p.team) return;
+    const i64 source = p.values ? reinterpret_cast<const i64*>(p.values)[row] : row;
+    static_cast<real*>(p.out)[index] = element(p, source * p.row_stride + index % p.cols * p.col_stride);
 }

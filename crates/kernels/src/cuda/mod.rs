@@ -220,24 +220,41 @@ macro_rules! tiles {
 pub(crate) use tiles;
 
 impl Tiles {
-    /// # Safety
-    ///
-    /// As for [`RowOp::launch`](crate::RowOp::launch).
-    pub unsafe fn launch(&self, launch: &Launch<'_>, params: &Params) -> Result<(), DriverError> {
-        let words = launch.x.dtype.size() / 4;
-        let (shape, threads, rows) = match params.count as usize {
-            ..=GROUP if launch.x.cols <= K8_D4_FEATURES => (0, 256, K8_D4_ROWS),
-            ..=GROUP if launch.x.cols <= K8_D16_FEATURES => (1, 256, K8_D16_ROWS / words),
+    /// The kernel for `count` model vectors and rows of this many `features`, with the threads and the
+    /// rows of its blocks.
+    pub fn choose(
+        &self,
+        count: usize,
+        features: usize,
+        precision: Precision,
+    ) -> (Kernel, u32, usize) {
+        let words = precision.size() / 4;
+        let (shape, threads, rows) = match count {
+            ..=GROUP if features <= K8_D4_FEATURES => (0, 256, K8_D4_ROWS),
+            ..=GROUP if features <= K8_D16_FEATURES => (1, 256, K8_D16_ROWS / words),
             ..=GROUP => (2, 128, K8_ROWS),
             // Up to three passes of 32 vectors cost less than one of 128.
             count if count <= 96 => (3, 256, K96_ROWS / words),
             _ => (4, 256, ANY_K_ROWS / words),
         };
-        let grid = Grid::new(launch.x.rows.div_ceil(rows), threads);
+        (self.0[shape][precision as usize], threads, rows)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`RowOp::launch`](crate::RowOp::launch).
+    pub unsafe fn launch(&self, launch: &Launch<'_>, params: &Params) -> Result<(), DriverError> {
+        let Launch { x, stream, .. } = *launch;
+        let (kernel, threads, rows) =
+            self.choose(params.count as usize, x.cols, x.dtype.precision());
+        let grid = Grid::new(x.rows.div_ceil(rows), threads);
         // SAFETY: the caller's promise; the grid covers each row once.
-        unsafe { launch.queue(&self.0[shape], grid, params) }
+        unsafe { stream.device().launch(kernel, grid, params, stream) }
     }
 }
+
+pub(crate) static CONVERT: Pair = kernels!("convert");
+pub(crate) static TOTAL: Kernel = kernels!("total", "_f64");
 
 /// Queues a conversion of `x` to a gapless row-major array at `out`, and describes that array.
 ///
@@ -250,15 +267,32 @@ pub unsafe fn convert(
     out: DevicePtr,
     stream: &Stream,
 ) -> Result<DeviceMatrix, DriverError> {
-    static CONVERT: Pair = kernels!("convert");
+    // SAFETY: the caller's promise.
+    unsafe { take_rows(x, (0, x.rows), precision, out, stream) }
+}
+
+/// The same for `count` of the rows, whose numbers are 64-bit integers at `rows`. If that is 0, they
+/// are the first rows.
+///
+/// # Safety
+///
+/// As for [`convert`], and each number is that of a row.
+pub unsafe fn take_rows(
+    x: DeviceMatrix,
+    (rows, count): (DevicePtr, usize),
+    precision: Precision,
+    out: DevicePtr,
+    stream: &Stream,
+) -> Result<DeviceMatrix, DriverError> {
     const THREADS: u32 = 256;
     let launch =
         Launch { stream, x, tables: [0; TABLES], out, found: 0, scratch: Default::default() };
-    let params = launch.params(x.dtype as usize);
-    let grid = Grid::new((x.rows * x.cols).div_ceil(THREADS as usize), THREADS);
+    let params =
+        Params { tables: [rows, 0, 0, 0], team: count as i64, ..launch.params(x.dtype as usize) };
+    let grid = Grid::new((count * x.cols).div_ceil(THREADS as usize), THREADS);
     // SAFETY: the caller's promise; the grid covers each element once.
     unsafe { stream.device().launch(CONVERT[precision as usize], grid, &params, stream) }?;
-    Ok(DeviceMatrix::packed(out, precision, x.rows, x.cols))
+    Ok(DeviceMatrix::packed(out, precision, count, x.cols))
 }
 
 #[repr(C)]
@@ -282,7 +316,6 @@ pub unsafe fn total(
     out: DevicePtr,
     stream: &Stream,
 ) -> Result<(), DriverError> {
-    static TOTAL: Kernel = kernels!("total", "_f64");
     const SUMS_PER_BLOCK: usize = 32;
     let grid = Grid::new(len.div_ceil(SUMS_PER_BLOCK), 256);
     let params = Total { sums, out, parts: parts as i64, len: len as i64 };

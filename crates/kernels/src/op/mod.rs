@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use ferrolane_driver::process::ForkLocal;
-use ferrolane_driver::{DeviceInfo, DriverError};
+use ferrolane_driver::{DeviceInfo, DriverError, Kernel};
 use ferrolane_linalg::NoMemory;
 
 use crate::cpu::panel::PANEL_ROWS;
@@ -73,6 +73,11 @@ pub trait RowOp: CpuOp {
     /// Whether the kernels for `gpu` read `x` as it is. If not, it is converted first.
     fn reads(&self, x: &DeviceMatrix, _gpu: &DeviceInfo) -> bool {
         x.dtype == self.precision().dtype()
+    }
+
+    /// The kernels that it is likely to launch on `gpu`, if they are worth compiling ahead of the call.
+    fn kernels(&self, _gpu: &DeviceInfo) -> Vec<Kernel> {
+        Vec::new()
     }
 
     /// Whether the GPU kernels read each input element about once.

@@ -8,7 +8,7 @@ use ferrolane_driver::sim::{Effect, Simulator};
 
 use crate::cpu::simd::Real;
 use crate::cuda::{Matrix, Total};
-use crate::ops::kmeans::gpu_pass::{BLOCK_ROWS, Potential, Sums};
+use crate::ops::kmeans::gpu_pass::Sums;
 use crate::ops::least_squares::gpu::{Gram, GramKernel, SIDE};
 
 pub fn register(simulator: &Simulator) {
@@ -16,31 +16,29 @@ pub fn register(simulator: &Simulator) {
     simulator.register_kernel(c"gram_f64", |params| gram::<f64>(pod_read_unaligned(params)));
     simulator.register_kernel(c"sums_f32", |params| sums::<f32>(pod_read_unaligned(params)));
     simulator.register_kernel(c"sums_f64", |params| sums::<f64>(pod_read_unaligned(params)));
-    simulator.register_kernel(c"potential_f32", |p| potential::<f32>(pod_read_unaligned(p)));
-    simulator.register_kernel(c"potential_f64", |p| potential::<f64>(pod_read_unaligned(p)));
     simulator.register_kernel(c"total_f64", |params| total(pod_read_unaligned(params)));
 }
 
 /// An array of a launch, which is absent if its address is 0.
 #[derive(Clone, Copy)]
-struct Array<T>(DevicePtr, usize, std::marker::PhantomData<T>);
+pub struct Array<T>(DevicePtr, usize, std::marker::PhantomData<T>);
 
-fn array<T>(ptr: DevicePtr, len: i64) -> Array<T> {
+pub fn array<T>(ptr: DevicePtr, len: i64) -> Array<T> {
     Array(ptr, len as usize, std::marker::PhantomData)
 }
 
 impl<T: Copy> Array<T> {
-    fn span(self) -> Option<Range<DevicePtr>> {
+    pub fn span(self) -> Option<Range<DevicePtr>> {
         (self.0 != 0).then(|| self.0..self.0 + (self.1 * size_of::<T>()) as u64)
     }
 
-    fn get(self, index: i64) -> Option<T> {
+    pub fn get(self, index: i64) -> Option<T> {
         assert!((index as usize) < self.1);
         // SAFETY: the simulator has checked the span, and its addresses are host addresses.
         (self.0 != 0).then(|| unsafe { (self.0 as *const T).add(index as usize).read() })
     }
 
-    fn set(self, index: i64, value: T) {
+    pub fn set(self, index: i64, value: T) {
         assert!((index as usize) < self.1);
         // SAFETY: as for `get`.
         unsafe { (self.0 as *mut T).add(index as usize).write(value) }
@@ -48,16 +46,16 @@ impl<T: Copy> Array<T> {
 }
 
 impl Array<f64> {
-    fn at(self, index: i64) -> f64 {
+    pub fn at(self, index: i64) -> f64 {
         self.get(index).unwrap_or(f64::NAN)
     }
 
-    fn add(self, index: i64, value: f64) {
+    pub fn add(self, index: i64, value: f64) {
         self.set(index, self.at(index) + value);
     }
 }
 
-fn element<T: Real>(x: &Matrix, row: i64, col: i64) -> f64 {
+pub fn element<T: Real>(x: &Matrix, row: i64, col: i64) -> f64 {
     let offset = (row * x.row_stride + col * x.col_stride) as isize;
     // SAFETY: as for `Array::get`.
     unsafe { (x.at as *const T).offset(offset).read() }.into()
@@ -108,7 +106,7 @@ fn sums<T: Real>(p: Sums) -> Effect {
             for row in 0..x.rows {
                 let (label, weight) =
                     (labels.get(row).unwrap_or(0), weights.get(row).unwrap_or(1.0));
-                let part = row / p.part_rows * len;
+                let part = row % p.parts * len;
                 let first = part + i64::from(label) * (x.cols + 1);
                 for j in 0..x.cols {
                     let offset = element::<T>(&x, row, j) - origin.at(j);
@@ -119,27 +117,6 @@ fn sums<T: Real>(p: Sums) -> Effect {
             }
         },
     )
-}
-
-fn potential<T: Real + 'static>(p: Potential) -> Effect {
-    let distances = array::<T>(p.distances, p.rows * p.candidates);
-    let (known, weights) = (array::<f64>(p.known, p.rows), array::<f64>(p.weights, p.rows));
-    let totals = ((p.rows - 1) / BLOCK_ROWS as i64 + 1) * p.candidates;
-    let out = array(p.out, if p.keep < 0 { totals } else { p.rows });
-    let closest = move |row, candidate| {
-        let distance: f64 = distances.get(row * p.candidates + candidate).map_or(0.0, T::into);
-        distance.powi(2).min(known.get(row).unwrap_or(f64::INFINITY))
-    };
-    effect(&[distances.span(), known.span(), weights.span()], out, move || {
-        if p.keep >= 0 {
-            return (0..p.rows).for_each(|row| out.set(row, closest(row, p.keep)));
-        }
-        (0..totals).for_each(|index| out.set(index, 0.0));
-        for (row, c) in (0..p.rows).flat_map(|row| (0..p.candidates).map(move |c| (row, c))) {
-            let share = weights.get(row).unwrap_or(1.0) * closest(row, c);
-            out.add(row / BLOCK_ROWS as i64 * p.candidates + c, share);
-        }
-    })
 }
 
 fn total(p: Total) -> Effect {

@@ -5,6 +5,7 @@
 mod cpu_code;
 mod fit;
 mod search;
+mod seeding;
 
 use std::ffi::CString;
 
@@ -32,6 +33,7 @@ pub fn register(simulator: &Simulator) {
     cpu_code::register(simulator);
     fit::register(simulator);
     search::register(simulator);
+    seeding::register(simulator);
     let tiles = ["_k8_d4", "_k8_d16", "_k8", "_k96", "_any_k"];
     let families = [
         ("linear", &["_vector", "_rows", "_strided"][..], Kind::Linear),
@@ -67,9 +69,13 @@ impl Matrix {
     }
 }
 
+fn written_rows(kind: Kind, p: &Params) -> usize {
+    (if kind == Kind::Convert { p.team } else { p.x.rows }) as usize
+}
+
 fn effect<T: Real>(kind: Kind, params: &[u8]) -> Effect {
     let p: Params = bytemuck::pod_read_unaligned(params);
-    let (rows, cols, count) = (p.x.rows as usize, p.x.cols as usize, p.count as usize);
+    let (rows, cols, count) = (written_rows(kind, &p), p.x.cols as usize, p.count as usize);
     let dtype = if kind == Kind::Convert { DType::ALL[count] } else { T::PRECISION.dtype() };
     let x = DeviceMatrix { dtype, ..p.x.of::<T>() };
     let row_bytes = match kind {
@@ -98,8 +104,10 @@ unsafe fn run<T: Real>(kind: Kind, p: &Params, x: &DeviceMatrix, row_bytes: usiz
         let centre = |index: usize| {
             std::slice::from_raw_parts((p.tables[3] as *const f64).add(index * cols), cols)
         };
-        for i in 0..x.rows {
-            let (row, out) = (host.row(i, &mut buffer), (p.out as *mut u8).add(i * row_bytes));
+        let is_listed = kind == Kind::Convert && p.tables[0] != 0;
+        for i in 0..written_rows(kind, p) {
+            let source = if is_listed { (p.tables[0] as *const usize).add(i).read() } else { i };
+            let (row, out) = (host.row(source, &mut buffer), (p.out as *mut u8).add(i * row_bytes));
             let write = |index, value| out.cast::<T>().add(index).write(T::from_f64(value));
             let product = |c: usize, slot: &dyn Fn(usize) -> usize| {
                 let shift = |j: usize| if kind == Kind::Product { table(2, j) } else { 0.0 };

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
-from .. import _compat
+from .. import _compat, _progress
 from .._arrays.inputs import FLOAT32, FLOAT64, read_for_fit, tolerate
 from .._ferrolane import NotFinite
 from .._handover import HandOver, Reason
@@ -19,11 +20,27 @@ def refuse_sparse_or_unknown(X: Any) -> None:
         raise HandOver(Reason.SPARSE)
 
 
-def fit_or_leave_as_it_was(self: Any, X: Any, fit: Callable[..., None], *arguments: Any) -> None:
+def checked_weights(sample_weight: Any, rows: int, dtype: np.dtype[Any]) -> NDArray[Any] | None:
+    """The weights as scikit-learn checks and rounds them, or None if there are none."""
+    if sample_weight is None:
+        return None
+    no_columns = np.empty((rows, 0))
+    weights: NDArray[Any] = _compat.check_sample_weight(sample_weight, no_columns, dtype=dtype)
+    return weights
+
+
+def in_float64(weights: NDArray[Any] | None) -> NDArray[np.float64] | None:
+    """Weights in the form that the native module takes."""
+    return None if weights is None else np.require(weights, np.float64, ["C", "A"])
+
+
+def fit_or_leave_as_it_was(
+    self: Any, X: Any, fit: Callable[..., None], *arguments: Any, reset: bool = True
+) -> None:
     """Call `fit(self, piece, shape, dtype, *arguments)` with X and the parameters checked."""
 
     def checked(self: Any) -> None:
-        piece, shape, given_type = read_for_fit(self, X, [np.float64, np.float32])
+        piece, shape, given_type = read_for_fit(self, X, [np.float64, np.float32], reset)
         dtype = FLOAT32 if given_type.char == "f" else FLOAT64
         try:
             fit(self, piece, shape, dtype, *arguments)
@@ -38,7 +55,8 @@ def all_or_nothing(self: Any, fit: Callable[[Any], None]) -> None:
     """Check the parameters and call `fit(self)`. If that raises, no attribute has changed."""
     before = dict(vars(self))
     try:
-        _compat.fit_context(prefer_skip_nested_validation=True)(fit)(self)
+        with _progress.Bar(type(self).__name__):
+            _compat.fit_context(prefer_skip_nested_validation=True)(fit)(self)
     except BaseException:
         vars(self).clear()
         vars(self).update(before)

@@ -12,6 +12,7 @@ from .._arrays.inputs import FITS_FLOAT32, FLOAT32, FLOAT64, Rows, as_rows, fill
 from .._config import context
 from .._ferrolane import Model, NotFinite
 from .._handover import HandOver, Reason
+from .fitting import checked_weights, in_float64
 from .models import Fitted, cached, require_floats
 
 _LABEL = np.dtype(np.int32)
@@ -53,9 +54,7 @@ def score(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
     fitted, given, double = _prepare(self, X)
     rows = as_rows(given)
     if sample_weight is not None:
-        no_columns = np.empty((rows.length, 0))
-        checked = _compat.check_sample_weight(to_host(sample_weight), no_columns, dtype=np.float64)
-        sample_weight = np.require(checked, np.float64, ["C", "A"])
+        sample_weight = in_float64(checked_weights(to_host(sample_weight), rows.length, FLOAT64))
     scores = []
     for piece, run in rows.runs():
         weights = None if sample_weight is None else sample_weight[run]

@@ -1,6 +1,5 @@
 """Fitting KMeans. Random numbers are drawn here, just as scikit-learn draws them."""
 
-import math
 import sys
 import warnings
 from collections.abc import Callable
@@ -20,14 +19,16 @@ from .._config import context
 from .._ferrolane import MAX_CLUSTERS, DeviceArray, fit_kmeans
 from .._handover import HandOver, Reason
 from . import kmeans
-from .fitting import fit_or_leave_as_it_was, refuse_sparse_or_unknown
+from .draws import RowDraws, plus_plus_draws
+from .fitting import checked_weights, fit_or_leave_as_it_was, in_float64, refuse_sparse_or_unknown
 
 # Up to this many values, X is copied to break ties as scikit-learn does when a cluster is empty.
 # That covers the 200,000 rows that KBinsDiscretizer samples.
 _SMALL_INPUT = 1 << 18
 
-# scikit-learn's lines, which programs may be reading.
+# scikit-learn's lines, which programs may be reading, and one of ours for the seeding.
 _VERBOSE = {
+    "seeded": "Seeding: {0} of {clusters} centers chosen.",
     "started": "Initialization complete",
     "iteration": "Iteration {0}, inertia {1}{stop}",
     "settled": "Converged at iteration {0}: strict convergence.",
@@ -60,7 +61,11 @@ def _say(self: Any, event: str, iteration: int, numbers: list[float]) -> None:
         "" if self._algorithm == "elkan" else ".",
         numbers[-1] if numbers and self.tol else 0,
     )
-    print(_VERBOSE[event].format(iteration, *numbers, stop=stop, limit=limit))
+    print(
+        _VERBOSE[event].format(
+            iteration, *numbers, stop=stop, limit=limit, clusters=self.n_clusters
+        )
+    )
 
 
 def refuse_what_is_not_covered(self: Any, X: Any) -> None:
@@ -117,13 +122,14 @@ def _fit(
         raise ValueError(f"n_clusters is {self.n_clusters}, but must be from 1 to {MAX_CLUSTERS}")
     # These checks read only the shape, but for the variance, which the native fit measures.
     self._check_params_vs_input(np.zeros((min(rows, self.n_clusters), 1)))
-    weights = _compat.check_sample_weight(sample_weight, np.empty((rows, 0)), dtype=dtype)
-    starts = given_centers(self, features, dtype) or random_starts(self, partial(_choose, weights))
-    exact_weights = None if sample_weight is None else np.require(weights, np.float64, ["C", "A"])
+    weights = checked_weights(sample_weight, rows, dtype)
+    choose = RowDraws(rows, weights, dtype).distinct
+    starts = given_centers(self, features, dtype) or random_starts(self, choose)
     is_small = rows * features <= _SMALL_INPUT and not isinstance(piece, DeviceArray)
     farthest = partial(_farthest_rows, piece, dtype) if is_small else None
     job = job_of(self, starts, dtype)
-    set_attributes(self, fit_kmeans(piece, exact_weights, job, farthest, context.get()), dtype)
+    clustered = fit_kmeans(piece, in_float64(weights), job, farthest, context.get())
+    set_attributes(self, clustered, dtype)
 
 
 def set_attributes(self: Any, clustered: tuple[Any, ...], dtype: np.dtype[Any]) -> None:
@@ -164,11 +170,4 @@ def random_starts(self: Any, choose: Callable[[RandomState, int], list[int]]) ->
     random, k = check_random_state(self.random_state), int(self.n_clusters)
     if self.init == "random":
         return [choose(random, k) for _ in range(self._n_init)]
-    draws = (k - 1) * (2 + int(math.log(k)))
-    return [(choose(random, 1)[0], random.uniform(size=draws)) for _ in range(self._n_init)]
-
-
-def _choose(weights: NDArray[Any], random: RandomState, count: int) -> list[int]:
-    # One draw is the same with replacement, which makes fewer passes over the weights.
-    chosen = random.choice(len(weights), count, replace=count == 1, p=weights / weights.sum())
-    return [int(row) for row in chosen]
+    return [(choose(random, 1)[0], plus_plus_draws(random, k)) for _ in range(self._n_init)]

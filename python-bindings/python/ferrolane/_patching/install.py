@@ -10,6 +10,7 @@ import os
 import sys
 
 from .._registry import ESTIMATORS, FUNCTIONS
+from .._text import parse_switch
 from .import_hook import Watcher
 
 TYPE_CHECKING = False
@@ -110,13 +111,14 @@ def install_here_and_in_children() -> None:
 
 def install_if_enabled() -> None:
     """Runs at interpreter start, if FERROLANE_ENABLED is set."""
-    value = os.environ["FERROLANE_ENABLED"]
-    word = value.strip().strip("\"'").lower()
-    if word in ("1", "true", "yes", "on"):
+    try:
+        is_enabled = parse_switch("FERROLANE_ENABLED", os.environ["FERROLANE_ENABLED"])
+    except ValueError as error:
+        print(f"ferrolane: {error}", file=sys.stderr)
+        return
+    if is_enabled:
         _install_here()
         if folder := os.environ.get(PROFILE_VARIABLE):
             from .._tools.workers import count_calls_in
 
             count_calls_in(folder)
-    elif word not in ("", "0", "false", "no", "off"):
-        print(f"ferrolane: FERROLANE_ENABLED is {value!r}; use 1 or 0", file=sys.stderr)

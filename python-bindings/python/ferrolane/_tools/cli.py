@@ -6,6 +6,7 @@ import sys
 from contextlib import ExitStack
 
 from .._patching.install import install_here_and_in_children
+from .._text import parse_switch
 from .program import Program
 
 _WITH_VALUE = ("--device", "--allocator")
@@ -23,6 +24,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-v", "--verbose", action="count", help="log where each call runs, and why")
     add("--device", help="auto, cpu, gpu or gpu:N")
     add("--allocator", help="pool, async, cuda, managed-pool, managed or prefetched")
+    add("--progress", action="store_true", help="show a progress bar during long fits")
     add("--profile", action="store_true", help="end with the time of calls, native or not")
     add("--line-profile", action="store_true", help="end with the time and routes of each line")
     add("--info", action="store_true", help="describe this machine and exit")
@@ -50,6 +52,7 @@ def main() -> None:
     settings = {
         "DEVICE": options.device,
         "ALLOCATOR": options.allocator,
+        "PROGRESS": options.progress and "1",
         "LOG": options.verbose and "debug",
     }
     os.environ.update({f"FERROLANE_{name}": value for name, value in settings.items() if value})
@@ -57,6 +60,7 @@ def main() -> None:
         from .. import _ferrolane
 
         _ferrolane.check_environment()
+        parse_switch("FERROLANE_PROGRESS", os.environ.get("FERROLANE_PROGRESS", ""))
         program = None if options.info else Program(theirs)
     except (OSError, ValueError) as error:
         parser.exit(2, f"{parser.prog}: {error}\n")

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from .. import _ferrolane
-from .._config import context, get_config
+from .._config import context
 from .._patching.install import enabled
 from .._registry import ESTIMATORS
 
@@ -37,4 +37,5 @@ Info.__module__ = "ferrolane"
 def info() -> Info:
     """Describe the machine and the settings. This starts CUDA, unless the device is "cpu"."""
     machine: dict[str, Any] = _ferrolane.describe(context.get())
-    return Info(version=_ferrolane.__version__, enabled=enabled(), **get_config(), **machine)
+    machine["device"], machine["threads"] = _ferrolane.defaults(context.get())
+    return Info(version=_ferrolane.__version__, enabled=enabled(), **machine)

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 import ferrolane as local
 
 from .._estimators.linear_fit import refuse_iterative_solver, solve_least_squares, solve_ridge
+from .._progress import Bar
 from . import _kmeans, _linear
 from ._checks import draft_of, refuse_frame_output
 from ._passes import model_of
@@ -84,7 +85,7 @@ class KMeans(local.KMeans):
         if not is_distributed(X):
             super().fit(X, y, sample_weight)
             return self
-        with draft_of(self) as draft:
+        with draft_of(self) as draft, Bar("KMeans"):
             _kmeans.fit(draft, X, sample_weight)
         return self
 

@@ -1,5 +1,6 @@
 //! KMeans.
 
+pub mod minibatch;
 pub mod params;
 
 use std::marker::PhantomData;

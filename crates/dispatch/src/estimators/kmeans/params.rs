@@ -12,8 +12,9 @@ use crate::error::Result;
 use crate::input::{DeviceView, Element, Float, Input, host_matrix, precision};
 use crate::runtime::Runtime;
 use crate::solvers::lloyd::fit;
-use crate::solvers::lloyd::iteration::{Plan, Run};
+use crate::solvers::lloyd::iteration::Run;
 use crate::solvers::lloyd::passes::Clustering;
+use crate::solvers::lloyd::plan::Plan;
 use crate::solvers::lloyd::seeding::{Random, Start};
 use crate::weights::{check_for_fit, with_weights};
 
@@ -132,7 +133,7 @@ impl<F: Float> KMeansParams<F> {
         x: &DeviceView<'_, X>,
         weights: Option<ArrayView1<'_, f64>>,
     ) -> Result<KMeansFit<F>> {
-        self.fit_input(Input::Device(x.erased()), weights, &Cancellation::default())
+        self.fit_input(Input::on_device(x), weights, &Cancellation::default())
     }
 
     /// [`fit`](Self::fit) for rows that come in batches of unknown total. Under `Device::Gpu` they
@@ -174,7 +175,9 @@ impl<F: Float> KMeansParams<F> {
             Init::PlusPlus => {
                 Ok(Random::new(self.seed, run).plus_plus(rows, weights, self.clusters))
             }
-            Init::Random => Random::new(self.seed, run).distinct_rows(rows, weights, self.clusters),
+            Init::Random => Random::new(self.seed, run)
+                .distinct_rows(rows, weights, self.clusters)
+                .map(Start::Rows),
             Init::Centers(given) => Ok(Start::Centres(centres(&host_matrix(given.view()))?.into())),
         };
         let runs = match self.init {

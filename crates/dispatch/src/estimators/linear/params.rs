@@ -124,7 +124,7 @@ impl<F: Float> LinearParams<F> {
         y: impl AsArray<'b, Y, D>,
         weights: Option<ArrayView1<'_, f64>>,
     ) -> Result<LinearFit<F, D>> {
-        self.fit_input(Input::Device(x.erased()), y.into(), weights, &Cancellation::default())
+        self.fit_input(Input::on_device(x), y.into(), weights, &Cancellation::default())
     }
 
     /// A fit with no rows yet.

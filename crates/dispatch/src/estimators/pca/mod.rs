@@ -63,7 +63,7 @@ impl<F: Float> PcaParams<F> {
 
     /// [`fit`](Self::fit) for input on the GPU.
     pub fn fit_device<X: Element>(&self, x: &DeviceView<'_, X>) -> Result<Pca<F>> {
-        self.fit_input(&Input::Device(x.erased()))
+        self.fit_input(&Input::on_device(x))
     }
 
     fn fit_input(&self, x: &Input<'_>) -> Result<Pca<F>> {

@@ -108,7 +108,7 @@ impl ScalerParams<Standard> {
         x: &DeviceView<'_, X>,
         weights: impl AsArray<'a, f64>,
     ) -> Result<StandardScaler> {
-        self.weighted(&Input::Device(x.erased()), weights.into())
+        self.weighted(&Input::on_device(x), weights.into())
     }
 
     fn weighted(&self, x: &Input<'_>, weights: ArrayView1<'_, f64>) -> Result<StandardScaler> {

@@ -46,7 +46,7 @@ impl<K: ScalerKind> ScalerParams<K> {
 
     /// [`fit`](Self::fit) for input on the GPU.
     pub fn fit_device<X: Element>(&self, x: &DeviceView<'_, X>) -> Result<Scaler<K>> {
-        self.fit_input(&Input::Device(x.erased()), None)
+        self.fit_input(&Input::on_device(x), None)
     }
 
     fn fit_input(&self, x: &Input<'_>, weights: Option<&[f64]>) -> Result<Scaler<K>> {
@@ -81,7 +81,7 @@ impl<K: ScalerKind> Scaler<K> {
 
     /// [`partial_fit`](Self::partial_fit) for input on the GPU.
     pub fn partial_fit_device<X: Element>(&mut self, x: &DeviceView<'_, X>) -> Result<()> {
-        self.add(&Input::Device(x.erased()))
+        self.add(&Input::on_device(x))
     }
 
     fn add(&mut self, x: &Input<'_>) -> Result<()> {

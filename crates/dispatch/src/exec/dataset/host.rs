@@ -30,6 +30,11 @@ pub struct Pass {
     pub sums: usize,
 }
 
+impl Pass {
+    /// A pass that reads each row once, and keeps no sums.
+    pub const LIGHT: Self = Self { multiply_adds: 1, sums: 0 };
+}
+
 /// At least one row of at least one feature, and the threads that may read them.
 #[derive(Clone, Copy)]
 pub struct HostRows<'a> {

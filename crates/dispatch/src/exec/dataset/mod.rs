@@ -1,28 +1,27 @@
-//! The rows of a fit, wherever they are. This is the one place that routes a fit, falls back to the
-//! CPU, and records the call.
+//! The rows of a fit, wherever they are. [`placement`] chooses where that is.
 
 mod host;
 mod parts;
+mod placement;
 mod shift;
 
 use std::cell::RefCell;
 use std::ops::Range;
-use std::time::Instant;
 
 use ferrolane_kernels::{HostMatrix, NoMemory, Output, Precision, Reduction, Simd};
 
 pub use self::host::{HostRows, Pass, RUN_BYTES};
 pub use self::parts::Parts;
+use self::placement::Reviews;
+pub use self::placement::{Size, Unplaced};
 pub use self::shift::{SAMPLED_ROWS, near_mean};
 use super::gpu::{GpuSession, Rows};
-use super::route::choose_for_fit;
 use super::workers::Workers;
-use crate::call::{self, Call, Reason, Route};
+use crate::call::{Reason, Route};
 use crate::cancellation::Cancellation;
-use crate::config::Device;
 use crate::error::{Error, Result};
 use crate::input::Input;
-use crate::planner::{Fit, Work};
+use crate::planner::Fit;
 use crate::runtime::Runtime;
 use crate::weights::{check_not_negative, check_weights};
 
@@ -37,85 +36,41 @@ pub struct Dataset<'a> {
     pub gpu: Option<&'a GpuSession<'a>>,
     pub workers: Workers<'a>,
     simd: Simd,
-    /// Where the passes so far have run, and why.
-    record: RefCell<(Option<Route>, Reason)>,
+    record: RefCell<Record>,
+    /// Present if the fit may move to a GPU.
+    reviews: Option<&'a Reviews<'a>>,
 }
 
-/// A fit that has yet to be given a device.
-#[derive(Clone, Copy)]
-pub struct Unplaced<'a> {
-    pub runtime: &'a Runtime,
-    /// The name under which it is recorded.
-    pub method: &'static str,
-    pub weights: Option<&'a [f64]>,
-    pub workers: Workers<'a>,
-}
-
-impl Unplaced<'_> {
-    /// Runs `fit` on the device that suits `x`. Under `auto` it is run again on the CPU if the GPU
-    /// fails. `size` measures a fit of host data for the planner, or gives `None` if only the CPU
-    /// has the method.
-    pub fn run<T>(
-        &self,
-        x: &Input<'_>,
-        size: impl FnOnce(&HostMatrix<'_>) -> Option<Fit>,
-        mut fit: impl FnMut(&Dataset<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let (began, Self { runtime, workers, .. }) = (Instant::now(), *self);
-        let x = match x {
-            Input::Host(x) => *x,
-            Input::Device(x) => {
-                let (gpu, x) = GpuSession::beside(runtime, x, workers)?;
-                return self.run_at(Rows::Gpu(x), Some(&gpu), Reason::InputOnGpu, began, fit);
-            }
-        };
-        let choice = size(&x).map(|size| choose_for_fit(runtime, size)).transpose()?;
-        let (engine, mut reason) = choice.unwrap_or((None, Reason::CpuOnly));
-        if let Some(engine) = engine {
-            let outcome = GpuSession::new(engine, workers)
-                .and_then(|gpu| self.run_at(Rows::Host(x), Some(&gpu), reason, began, &mut fit));
-            match outcome {
-                Err(Error::Gpu(error)) if runtime.device == Device::Auto => {
-                    tracing::info!("{} falls back to the CPU: {error}", self.method);
-                    reason = Reason::GpuFailed(error);
-                }
-                outcome => return outcome,
-            }
-        }
-        self.run_at(Rows::Host(x), None, reason, began, fit)
-    }
-
-    /// Runs `fit` on rows that have been placed, and records the call.
-    pub fn run_at<T>(
-        &self,
-        x: Rows<'_>,
-        gpu: Option<&GpuSession<'_>>,
-        reason: Reason,
-        began: Instant,
-        fit: impl FnOnce(&Dataset<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let Self { runtime, method, weights, workers } = *self;
-        let (simd, record) = (runtime.config().simd, RefCell::new((None, reason)));
-        let data = Dataset { x, weights, gpu, workers, simd, record };
-        let result = fit(&data)?;
-        let (route, reason) = data.record.into_inner();
-        let (rows, route) = (x.shape().0, route.unwrap_or(Route::Cpu));
-        call::record(Call { method, rows, route, reason, elapsed: began.elapsed() });
-        Ok(result)
-    }
+/// What the passes so far have done.
+struct Record {
+    route: Option<Route>,
+    reason: Reason,
+    /// Their size, if that was not known beforehand.
+    size: Option<Fit>,
 }
 
 impl<'a> Dataset<'a> {
     /// Notes that a pass has taken `route`.
     pub fn ran_on(&self, route: Route) {
-        let so_far = &mut self.record.borrow_mut().0;
+        let so_far = &mut self.record.borrow_mut().route;
         *so_far =
             Some(if so_far.is_none_or(|all| all == route) { route } else { Route::CpuAndGpu });
     }
 
     /// Replaces the reason that is recorded.
     pub fn because(&self, reason: Reason) {
-        self.record.borrow_mut().1 = reason;
+        self.record.borrow_mut().reason = reason;
+    }
+
+    /// Notes the size that the fit has turned out to have, which the planner learns from.
+    pub fn took(&self, size: Size<'_>) {
+        self.record.borrow_mut().size = Some(size(self.gpu.map(|gpu| gpu.engine().gpu())));
+    }
+
+    /// An iterative fit calls this between its steps, with the size of those that it has `done` here
+    /// and expects to be `left`. It fails if the rest should move to the GPU.
+    pub fn review(&self, done: Size<'_>, left: Size<'_>) -> Result<()> {
+        self.reviews.map_or(Ok(()), |reviews| reviews.review(self, done, left))
     }
 
     /// The state of `reduction` after all the rows.
@@ -197,21 +152,40 @@ pub fn reduce(
         _ => check_weights(rows, weights).and_then(|()| check_not_negative(weights)),
     }?;
     NoMemory::check(features, reduction.state_width(features))?;
-    let size = |x: &HostMatrix<'_>| {
-        let values = rows as f64 * features as f64;
-        let work = Work {
-            bytes: values * x.precision().size() as f64,
-            multiply_adds: values * reduction.multiply_adds(features) as f64,
-            precision: Precision::Double,
-            suits_tensor_cores: false,
-        };
-        Some(Fit { uploaded: work.bytes, work, passes: 2.0 })
-    };
+    let (values, each) = (rows as f64 * features as f64, reduction.multiply_adds(features) as f64);
+    let size = |_: Option<&_>| Fit::of_one_pass(values, x.precision(), each);
     let run = |workers: Workers<'_>| {
-        Unplaced { runtime, method, weights, workers }.run(x, size, |data| data.reduce(reduction))
+        let unplaced = Unplaced { runtime, method, weights, workers };
+        unplaced.run(x, Some(&size), |data| data.reduce(reduction))
     };
     match reduction.uses_linear_algebra() {
         true => Workers::for_linear_algebra(runtime.threads, cancellation, run),
         false => run(Workers::new(runtime.threads, cancellation)),
     }
+}
+
+/// Copies these `rows` of `x` to `out`, as gapless rows of `precision`.
+pub fn take_rows(
+    runtime: &Runtime,
+    x: &Input<'_>,
+    rows: &[usize],
+    precision: Precision,
+    out: Output<'_>,
+) -> Result<()> {
+    if let Some(row) = rows.iter().find(|&&row| row >= x.shape().0) {
+        return Err(Error::Invalid(format!(
+            "row {row} is asked for, but X has {} rows",
+            x.shape().0
+        )));
+    }
+    match x {
+        _ if rows.is_empty() || x.shape().1 == 0 => {}
+        Input::Host(x) => x.take_rows(rows, precision, out),
+        Input::Device(x) => {
+            let cancellation = Cancellation::default();
+            let (gpu, x) = GpuSession::beside(runtime, x, Workers::new(1, &cancellation))?;
+            out.copy_from(&gpu.take_rows::<u8>(x, rows, precision)?);
+        }
+    }
+    Ok(())
 }

@@ -57,7 +57,7 @@ pub fn run(
     to: Destination<'_>,
     cancellation: &Cancellation<'_>,
 ) -> Result<NonFinite> {
-    let (tables, _) = engine.tables(op)?;
+    let tables = engine.tables(op)?;
     // After a failure, kernels that did start must end before the tables and the input may go.
     queue_all(engine, op, x, tables.pointers, stream, to.0, cancellation)
         .inspect_err(|_| _ = release("a model's tables", || stream.synchronize()))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferrolane_alloc::{DeviceBuffer, DevicePtr, Stream};
 use ferrolane_driver::release;
-use ferrolane_kernels::cuda::{DeviceMatrix, convert};
+use ferrolane_kernels::cuda::{DeviceMatrix, convert, take_rows};
 use ferrolane_kernels::{HostMatrix, NonFinite, Output, Precision, Repack, RowOp};
 
 use super::{Destination, run_resident, run_streamed};
@@ -194,12 +194,24 @@ impl<'a> GpuSession<'a> {
 
     /// Some rows of `x`, in `f64`.
     pub fn rows_at(&self, x: ResidentMatrix<'_>, rows: &[usize]) -> Result<Vec<f64>> {
-        let cols = x.matrix.cols;
-        let buffer = self.buffer::<f64>(rows.len() * cols)?;
-        for (&row, to) in rows.iter().zip((buffer.ptr()..).step_by(cols * size_of::<f64>())) {
-            // SAFETY: the buffer has a row for each, and is freed on this stream.
-            unsafe { self.place_at(Rows::Gpu(x.slice(row..row + 1)), Precision::Double, to) }?;
-        }
+        self.take_rows(x, rows, Precision::Double)
+    }
+
+    /// At least one of the rows of `x`, in `precision`, as elements or as bytes.
+    pub fn take_rows<T: bytemuck::Pod>(
+        &self,
+        x: ResidentMatrix<'_>,
+        rows: &[usize],
+        precision: Precision,
+    ) -> Result<Vec<T>> {
+        assert!(rows.iter().all(|&row| row < x.matrix.rows));
+        let numbers = self.copy_of(Some(rows))?;
+        let buffer =
+            self.buffer::<T>(rows.len() * x.matrix.cols * precision.size() / size_of::<T>())?;
+        // SAFETY: the rows exist, the buffer has room for them, and both buffers are freed on this stream.
+        unsafe {
+            take_rows(x.matrix, (numbers.ptr(), rows.len()), precision, buffer.ptr(), &self.stream)
+        }?;
         Ok(buffer.to_vec()?)
     }
 }

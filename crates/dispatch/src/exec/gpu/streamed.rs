@@ -16,19 +16,17 @@ use crate::exec::queue::Queue;
 /// Smaller input is staged without asking the driver whether it is pinned already.
 const WORTH_ASKING: usize = 128 << 10;
 
-/// Works through `queue`, and returns whether nothing had to be set up first. After an error, the
-/// rows that were not finished are still in the queue. Threads without a lane do `spare_job`.
+/// Works through `queue`. After an error, the rows that were not finished are still in the queue.
+/// Threads without a lane do `spare_job`.
 pub fn run<'a>(
     engine: &'a Engine,
     queue: &'a Queue<'a>,
     x: &HostMatrix<'a>,
     threads: usize,
     spare_job: Option<&(dyn Fn() + Sync)>,
-) -> Result<bool> {
+) -> Result<()> {
     let op = queue.op;
-    let pins = || engine.allocator.pinned().stats().driver_allocations;
-    let pins_before = pins();
-    let (tables, had_tables) = engine.tables(op)?;
+    let tables = engine.tables(op)?;
     let direct = x
         .as_packed_rows(op.precision())
         .is_some_and(|bytes| !engine.stages() || is_pinned(engine, bytes));
@@ -53,7 +51,7 @@ pub fn run<'a>(
     drop(lanes);
     // Last first, so that the next call finds each stream beside the blocks that it freed.
     while slots.pop().is_some() {}
-    failure.into_inner().map_or_else(|| Ok(had_tables && pins() == pins_before), Err)
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
 fn is_pinned(engine: &Engine, bytes: &[u8]) -> bool {

@@ -67,6 +67,7 @@ impl GpuSession<'_> {
             );
             let weights = weights.map(|weights| HostMatrix::of_rows(&weights[range.clone()], 1));
             last_use.synchronize()?;
+            self.workers.cancellation.count(None, first / height, rows.div_ceil(height));
             self.workers.cancellation.check()?;
             // SAFETY: the buffer has room at these offsets, is idle, and is freed on this stream.
             unsafe {

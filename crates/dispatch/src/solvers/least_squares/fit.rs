@@ -3,7 +3,7 @@
 
 use ferrolane_kernels::ops::least_squares::gpu::GramKernel;
 use ferrolane_kernels::ops::least_squares::{DesignMatrix, DoubleDouble, Samples};
-use ferrolane_kernels::{HostMatrix, NoMemory, Precision};
+use ferrolane_kernels::{HostMatrix, NoMemory};
 use ferrolane_linalg::normal::Gram;
 use ferrolane_linalg::{Mat, add, from_fn, zeros};
 
@@ -14,11 +14,11 @@ use super::{normal, probe, wide};
 use crate::call::Route;
 use crate::cancellation::Cancellation;
 use crate::error::{Error, Result};
-use crate::exec::dataset::{Dataset, HostRows, SAMPLED_ROWS, Unplaced, near_mean};
+use crate::exec::dataset::{Dataset, HostRows, SAMPLED_ROWS, Size, Unplaced, near_mean};
 use crate::exec::gpu::Rows;
 use crate::exec::workers::Workers;
 use crate::input::Input;
-use crate::planner::{Fit, Work};
+use crate::planner::Fit;
 use crate::runtime::Runtime;
 
 /// Fits `y`, a column for each target. `weights` has one for each row, and has been checked.
@@ -57,7 +57,11 @@ pub fn fit_unless_slower(
     NoMemory::check(rows.min(features), rows.min(features))?;
     NoMemory::check(features.saturating_add(1), y.cols().max(SAMPLED_ROWS.min(rows)))?;
     Workers::for_linear_algebra(runtime.threads, cancellation, |workers| {
-        let size = |x: &HostMatrix<'_>| (rows > features).then(|| size_of_fit(x, y.cols()));
+        // Converting and packing an element costs about as much as 48 multiply-adds.
+        let (values, each) =
+            (rows as f64 * (features + y.cols()) as f64, features as f64 / 2.0 + 48.0);
+        let size = |_: Option<&_>| Fit::of_one_pass(values, x.precision(), each);
+        let size = (rows > features).then_some::<Size<'_>>(&size);
         let fit = |data: &Dataset<'_>| Source { data, y }.fit_unless_slower(&problem, costs);
         Unplaced { runtime, method: "LinearRegression.fit", weights, workers }.run(&x, size, fit)
     })
@@ -76,24 +80,6 @@ pub fn is_declined(
     };
     (rows <= features || !runtime.may_use_gpu())
         && problem.checked((rows, features), (rows, targets)).is_ok_and(is_slower)
-}
-
-/// The planner's measure of the Gram matrix of `x` and `targets` more columns.
-fn size_of_fit(x: &HostMatrix<'_>, targets: usize) -> Fit {
-    let (rows, columns) = (x.rows() as f64, (x.cols() + targets) as f64);
-    let bytes = rows * columns * x.precision().size() as f64;
-    // Converting and packing an element costs about as much as 48 multiply-adds.
-    let multiply_adds = rows * columns * (x.cols() as f64 / 2.0 + 48.0);
-    Fit {
-        uploaded: bytes,
-        work: Work {
-            bytes,
-            multiply_adds,
-            precision: Precision::Double,
-            suits_tensor_cores: false,
-        },
-        passes: 2.0,
-    }
 }
 
 /// The features, and the targets of the same rows.

@@ -1,27 +1,26 @@
-//! Where a fit runs: on rows that stay on the GPU if they fit there, and otherwise from the host.
+//! The calls that cluster or seed the rows of this process.
 
 use std::time::Instant;
 
-use ferrolane_kernels::ops::kmeans::suits_tensor_cores;
+use ferrolane_kernels::ops::kmeans::Centres;
 use ferrolane_kernels::{HostMatrix, NoMemory, Precision};
 
-use super::gpu::OnGpu;
-use super::host::{OnHost, converted_if_small};
-use super::iteration::{Plan, Run, Runs};
+use super::host::OnHost;
+use super::iteration::{Run, Runs, seed_reporter};
+use super::passes::{Clustering, Passes};
+use super::placement::{Shape, is_gpu_full, with_passes};
+use super::plan::{Plan, Steps, check_shape};
+use super::seeding::Start;
 use crate::call::{Reason, Route};
 use crate::cancellation::Cancellation;
 use crate::config::Device;
 use crate::error::{Error, Result};
 use crate::exec::dataset::{Dataset, HostRows, Unplaced};
-use crate::exec::gpu::{GpuSession, Growing, ResidentMatrix, Rows};
+use crate::exec::gpu::{GpuSession, Growing, Rows};
 use crate::exec::workers::Workers;
 use crate::input::Input;
-use crate::planner::{Fit, Work};
 use crate::runtime::Runtime;
 use crate::weights::check_weights;
-
-/// The iterations that a run is expected to take, when choosing its route.
-const USUAL_ITERATIONS: usize = 30;
 
 /// The best of the runs of `plan`. `weights` has one for each row.
 pub fn fit(
@@ -36,6 +35,59 @@ pub fn fit(
     // What is too large is refused here, and not after a pass over the rows.
     NoMemory::check(rows, 1).and(NoMemory::check(plan.clusters, features))?;
     Fitter::new(runtime, weights, plan, cancellation).fit(&x)
+}
+
+/// The rows that k-means++ chooses from this `start`.
+pub fn seeds(
+    runtime: &Runtime,
+    x: &Input<'_>,
+    weights: Option<&[f64]>,
+    (start, clusters): (&Start, usize),
+    cancellation: &Cancellation<'_>,
+) -> Result<Vec<usize>> {
+    let ((rows, features), precision) = (x.shape(), x.precision());
+    check_shape(rows, features, clusters)?;
+    let (shape, report) =
+        (Shape { rows, features, precision, clusters }, seed_reporter(cancellation, clusters));
+    let size = |seeds| move |gpu: Option<&_>| shape.size(Steps { passes: 0, seeds }, gpu);
+    let seed = |data: &Dataset<'_>| {
+        let on_seed =
+            |seeds| report(seeds).and_then(|()| data.review(&size(seeds), &size(clusters - seeds)));
+        with_passes(runtime, data, |passes| {
+            let features = passes.spread()?;
+            start.clone().rows(passes, clusters, &features, &on_seed)
+        })
+    };
+    let workers = Workers::new(runtime.threads, cancellation);
+    Unplaced { runtime, method: "kmeans_plusplus", weights, workers }.run(
+        x,
+        Some(&size(clusters)),
+        seed,
+    )
+}
+
+/// Labels finite rows by `centres` that a fit on the CPU has ended at, and measures their inertia.
+pub fn finish(
+    runtime: &Runtime,
+    x: &Input<'_>,
+    weights: Option<&[f64]>,
+    centres: &Centres,
+    cancellation: &Cancellation<'_>,
+) -> Result<Clustering> {
+    let ((rows, features), precision) = (x.shape(), x.precision());
+    check_shape(rows, features, 1)?;
+    if features != centres.features() {
+        return Err(Error::FeatureMismatch { found: features, expected: centres.features() });
+    }
+    let shape = Shape { rows, features, precision, clusters: centres.count() };
+    let size = |gpu: Option<&_>| shape.size(Steps { passes: 1, seeds: 0 }, gpu);
+    let label = |data: &Dataset<'_>| {
+        data.ran_on(Route::Cpu);
+        let copy = || Ok::<_, Error>(Centres::new(NoMemory::copied(centres.values())?, features));
+        with_passes(runtime, data, |passes| passes.finish(copy()?))
+    };
+    let workers = Workers::new(runtime.threads, cancellation);
+    Unplaced { runtime, method: "MiniBatchKMeans.fit", weights, workers }.run(x, Some(&size), label)
 }
 
 /// Like [`fit`], for batches that `each_batch` gives one at a time. If the GPU is asked for, they are
@@ -118,28 +170,6 @@ pub fn sum_by_label(
     }
 }
 
-/// The planner's measure of the passes of Lloyd's algorithm, and of the steps of k-means++.
-fn size_of_fit(x: &HostMatrix<'_>, plan: &Plan<'_>) -> Fit {
-    let (clusters, passes) = (plan.clusters, plan.runs * (plan.max_iter.min(USUAL_ITERATIONS) + 2));
-    let seeds = if plan.is_plus_plus { plan.runs * clusters } else { 0 };
-    let (rows, features, precision) = (x.rows() as f64, x.cols() as f64, x.precision());
-    let (uploaded, passes, seeds) =
-        (rows * features * precision.size() as f64, passes as f64, seeds as f64);
-    // Adding a row to its cluster costs about as much as comparing it with eight more centres.
-    let centres = passes * (clusters as f64 + 8.0) + seeds * 24.0;
-    let work = Work {
-        bytes: uploaded * (passes + seeds),
-        multiply_adds: rows * (features + 5.0) * centres,
-        suits_tensor_cores: suits_tensor_cores(clusters, x.cols(), None),
-        precision,
-    };
-    Fit { uploaded, work, passes: passes + seeds }
-}
-
-fn is_gpu_full(error: &Error) -> bool {
-    matches!(error, Error::Gpu(error) if error.is_out_of_memory())
-}
-
 struct Fitter<'a> {
     unplaced: Unplaced<'a>,
     runs: Runs<'a>,
@@ -159,48 +189,26 @@ impl<'a> Fitter<'a> {
 
     fn fit(self, x: &Input<'_>) -> Result<Run> {
         let Self { unplaced, mut runs } = self;
-        let plan = runs.plan;
-        let size = |x: &HostMatrix<'_>| Some(size_of_fit(x, plan));
-        unplaced.run(x, size, |data| take_runs(unplaced.runtime, data, &mut runs))?;
+        let ((rows, features), plan) = (x.shape(), runs.plan);
+        let shape = Shape { rows, features, precision: x.precision(), clusters: plan.clusters };
+        let size = |gpu: Option<&_>| shape.size(plan.usual_steps(plan.runs), gpu);
+        unplaced.run(x, Some(&size), |data| take_runs(unplaced.runtime, data, &mut runs))?;
         runs.best()
     }
 }
 
-/// Takes the runs that are left. Host rows that the GPU has no room for stay on the host, and each
-/// labelling of them is then routed like a `predict`.
+/// Takes the runs that are left.
 fn take_runs(runtime: &Runtime, data: &Dataset<'_>, runs: &mut Runs<'_>) -> Result<()> {
-    let outcome = data.gpu.map(|gpu| on_gpu(gpu, data, runs));
-    if runs.has_any() {
-        data.ran_on(Route::Gpu);
-    }
-    let x = match (outcome, data.x) {
-        (None, Rows::Host(x)) => x,
-        (Some(Err(error)), Rows::Host(x)) if is_gpu_full(&error) => x,
-        (outcome, _) => return outcome.unwrap_or(Ok(())),
-    };
-    let (weights, workers, mut storage) = (data.weights, data.workers, Vec::new());
-    let x = converted_if_small(x, &mut storage, workers)?;
-    let rows = HostRows { x, weights, workers, simd: runtime.config().simd };
-    let mut passes = OnHost::new(rows, data.gpu.map(|_| runtime))?;
-    runs.take_rest(&mut passes)?;
-    data.ran_on(Route::Cpu);
-    if let Some(call) = passes.routed {
-        data.ran_on(call.route);
-        data.because(call.reason);
-    }
-    Ok(())
-}
-
-fn on_gpu(gpu: &GpuSession<'_>, data: &Dataset<'_>, runs: &mut Runs<'_>) -> Result<()> {
-    let mut copy;
-    let x: ResidentMatrix<'_> = match data.x {
-        Rows::Gpu(x) if x.is_float() => x,
-        x => {
-            let (rows, features) = x.shape();
-            copy =
-                gpu.buffer(rows.saturating_mul(features).saturating_mul(x.precision().size()))?;
-            gpu.place(x, x.precision(), &mut copy)?
+    let (rows, features) = data.x.shape();
+    let shape =
+        Shape { rows, features, precision: data.x.precision(), clusters: runs.plan.clusters };
+    let size = |steps| move |gpu: Option<&_>| shape.size(steps, gpu);
+    with_passes(runtime, data, |passes: &mut dyn Passes| {
+        if runs.has_begun() {
+            data.ran_on(Route::CpuAndGpu);
         }
-    };
-    runs.take_rest(&mut OnGpu::new(gpu, x, data.weights)?)
+        runs.take_rest(passes, &|done, left| data.review(&size(done), &size(left)))
+    })?;
+    data.took(&size(runs.steps));
+    Ok(())
 }

@@ -1,28 +1,27 @@
 //! The passes of a KMeans fit over rows that stay on the GPU.
 
-use std::ops::Range;
-
 use ferrolane_alloc::{DeviceBuffer, DevicePtr};
 use ferrolane_kernels::cuda::DeviceMatrix;
-use ferrolane_kernels::ops::kmeans::gpu_pass::{BLOCK_ROWS, Potential, Sums};
+use ferrolane_kernels::ops::kmeans::gpu_pass::Sums;
 use ferrolane_kernels::ops::kmeans::{Centres, Query};
 use ferrolane_kernels::ops::scaling::ColumnMoments;
 use ferrolane_kernels::{NonFinite, Precision};
-use ndarray::Array2;
 
-use super::passes::{ClusterSums, Clustering, Draw, Passes, Seeding, Spread, Step};
+use super::gpu_seeding::{self, Sketch};
+use super::passes::{ClusterSums, Clustering, Passes, Spread, Step};
 use super::relocation::Relocation;
+use super::seeding::PlusPlus;
 use crate::error::Result;
 use crate::exec::gpu::{GpuSession, ResidentMatrix, Rows};
 
 pub struct OnGpu<'a> {
     session: &'a GpuSession<'a>,
     x: ResidentMatrix<'a>,
-    host_weights: Option<&'a [f64]>,
     /// Empty if there are none.
     weights: DeviceBuffer<f64>,
     labels: DeviceBuffer<i32>,
     previous: DeviceBuffer<i32>,
+    sketch: Option<Sketch>,
 }
 
 impl<'a> OnGpu<'a> {
@@ -36,14 +35,7 @@ impl<'a> OnGpu<'a> {
         assert!(x.is_float() && weights.is_none_or(|weights| weights.len() == rows));
         let (mut labels, previous) = (session.buffer(rows)?, session.buffer(rows)?);
         labels.fill_bytes(0xff)?;
-        Ok(Self {
-            session,
-            x,
-            host_weights: weights,
-            weights: session.copy_of(weights)?,
-            labels,
-            previous,
-        })
+        Ok(Self { session, x, sketch: None, weights: session.copy_of(weights)?, labels, previous })
     }
 
     /// The results of `sums` over `x`, whose pointers are buffers of ours with a value for each row.
@@ -100,11 +92,6 @@ impl<'a> OnGpu<'a> {
     }
 }
 
-fn read(buffer: &DeviceBuffer<f64>, range: Range<usize>) -> Result<Vec<f64>> {
-    let Some(part) = buffer.as_slice().get(range) else { unreachable!("it was sized for this") };
-    Ok(part.to_vec()?)
-}
-
 impl Passes for OnGpu<'_> {
     fn shape(&self) -> (usize, usize) {
         self.x.shape()
@@ -145,68 +132,7 @@ impl Passes for OnGpu<'_> {
         Ok(Clustering { labels: self.labels.to_vec()?, inertia: self.inertia(&centres)?, centres })
     }
 
-    fn seeding(&self, trials: usize) -> Result<Box<dyn Seeding + '_>> {
-        let (session, rows) = (self.session, self.shape().0);
-        Ok(Box::new(Seeds {
-            rows: self,
-            distances: session.buffer(rows * trials * self.x.precision().size())?,
-            closest: session.buffer(rows)?,
-            totals: session.buffer(rows.div_ceil(BLOCK_ROWS) * trials)?,
-            candidates: 0,
-            has_centre: false,
-        }))
-    }
-}
-
-struct Seeds<'a> {
-    rows: &'a OnGpu<'a>,
-    distances: DeviceBuffer<u8>,
-    closest: DeviceBuffer<f64>,
-    totals: DeviceBuffer<f64>,
-    candidates: usize,
-    has_centre: bool,
-}
-
-impl Seeds<'_> {
-    fn launch(&self, keep: Option<usize>) -> Result<()> {
-        let step = Potential {
-            distances: self.distances.ptr(),
-            known: if self.has_centre { self.closest.ptr() } else { 0 },
-            weights: self.rows.weights.ptr(),
-            out: if keep.is_some() { self.closest.ptr() } else { self.totals.ptr() },
-            rows: self.closest.len() as i64,
-            candidates: self.candidates as i64,
-            keep: keep.map_or(-1, |index| index as i64),
-        };
-        assert!(step.keep < step.candidates);
-        // SAFETY: the distances had room for these candidates, so the totals have; all are freed on
-        // this stream.
-        Ok(unsafe { step.launch(self.rows.x.precision(), &self.rows.session.stream) }?)
-    }
-}
-
-impl Seeding for Seeds<'_> {
-    fn potentials(&mut self, candidates: &Centres) -> Result<Array2<f64>> {
-        let OnGpu { session, x, .. } = *self.rows;
-        let op = candidates.op(Query::Distances, x.precision(), x.shape().0);
-        session.map(&*op, x, &mut self.distances)?;
-        self.candidates = candidates.count();
-        self.launch(None)?;
-        let shape = (self.closest.len().div_ceil(BLOCK_ROWS), self.candidates);
-        let totals = read(&self.totals, 0..shape.0 * shape.1)?;
-        Ok(Array2::from_shape_vec(shape, totals).expect("the range has this size"))
-    }
-
-    fn keep(&mut self, candidate: usize) -> Result<()> {
-        self.launch(Some(candidate)).inspect(|()| self.has_centre = true)
-    }
-
-    fn locate(&self, draws: &[Draw]) -> Result<Vec<usize>> {
-        let locate = |draw: &Draw| {
-            let first = draw.block * BLOCK_ROWS;
-            let closest = read(&self.closest, first..self.closest.len().min(first + BLOCK_ROWS))?;
-            Ok(draw.row(first, &closest, self.rows.host_weights))
-        };
-        draws.iter().map(locate).collect()
+    fn plus_plus(&mut self, run: &PlusPlus<'_>) -> Result<Vec<usize>> {
+        gpu_seeding::plus_plus(self.session, (self.x, self.weights.ptr()), &mut self.sketch, run)
     }
 }

@@ -5,26 +5,24 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ferrolane_alloc::lock;
-use ferrolane_kernels::ops::kmeans::{Centres, Query, pass};
+use ferrolane_kernels::ops::kmeans::seeding::Sketch;
+use ferrolane_kernels::ops::kmeans::{Centres, pass};
 use ferrolane_kernels::ops::scaling::ColumnMoments;
-use ferrolane_kernels::{
-    ExactSum, HostMatrix, NoMemory, Order, Output, PANEL_ROWS, Precision, RowOp, check_room_to_read,
-};
-use ndarray::Array2;
+use ferrolane_kernels::{ExactSum, HostMatrix, NoMemory, Order, Output, PANEL_ROWS, RowOp};
 
-use super::passes::{ClusterSums, Clustering, Draw, Passes, Seeding, Spread, Step};
+use super::host_seeding::{self, Seeds};
+use super::passes::{ClusterSums, Clustering, Passes, Spread, Step};
 use super::relocation::Relocation;
+use super::running_sums::RunningSums;
+use super::seeding::PlusPlus;
+use super::skipping::Skipping;
 use crate::call::{Call, Route, last_call};
 use crate::error::Result;
 use crate::exec::dataset::{HostRows, Pass, RUN_BYTES};
 use crate::exec::on_host;
 use crate::exec::queue::ResultSink;
 use crate::exec::workers::Workers;
-use crate::input::Float;
 use crate::runtime::Runtime;
-
-/// The most rows in a block of the seeding. A draw scans the blocks' totals, and then one block.
-const BLOCK_ROWS: usize = 4096;
 
 /// The most bytes of rows that are converted once for a whole fit, and not again in each pass.
 const MAX_CONVERTED_BYTES: usize = 64 << 20;
@@ -58,9 +56,6 @@ pub fn converted_if_small<'a>(
     Ok(HostMatrix::of_bytes(packed, precision, x.cols()))
 }
 
-/// A pass that reads each row once, and keeps no sums.
-const LIGHT: Pass = Pass { multiply_adds: 1, sums: 0 };
-
 pub struct OnHost<'a> {
     data: HostRows<'a>,
     /// The runtime that routes each labelling, unless all of them stay on the CPU.
@@ -68,11 +63,17 @@ pub struct OnHost<'a> {
     /// The last routed labelling that used the GPU, or else the last of all.
     pub routed: Option<Call>,
     labels: Vec<i32>,
+    /// Present once a step has been taken with bounds, with that step's sums.
+    skipping: Option<Skipping>,
+    sums: Option<RunningSums>,
+    /// What the runs of k-means++ share.
+    sketch: Option<Sketch>,
 }
 
 impl<'a> OnHost<'a> {
     pub fn new(data: HostRows<'a>, router: Option<&'a Runtime>) -> Result<Self> {
-        Ok(Self { data, router, routed: None, labels: NoMemory::zeroed(data.x.rows(), 1)? })
+        let labels = NoMemory::zeroed(data.x.rows(), 1)?;
+        Ok(Self { data, router, routed: None, labels, skipping: None, sums: None, sketch: None })
     }
 
     /// Labels every row, and then calls `add` as [`HostRows::sum`] does. Also says
@@ -193,19 +194,39 @@ impl Passes for OnHost<'_> {
     }
 
     fn step(&mut self, centres: &Centres, origin: &[f64]) -> Result<Step> {
-        self.label_and_sum(
-            centres,
-            centres.count() * (origin.len() + 1),
-            |this, x, rows, labels, sums| {
+        if self.skipping.is_none() && self.router.is_none() {
+            self.skipping = Skipping::new(self.labels.len(), centres);
+        }
+        let Some(skipping) = &mut self.skipping else {
+            let len = centres.count() * (origin.len() + 1);
+            return self.label_and_sum(centres, len, |this, x, rows, labels, sums| {
                 this.add_by_label(x, rows, labels, origin, sums);
-            },
-        )
+            });
+        };
+        let moves = skipping.label(&self.data, centres, &mut self.labels)?;
+        let updated = match self.sums.take().zip(moves.as_ref()) {
+            Some((sums, moves)) => sums.after(&self.data, moves, &self.labels, origin)?,
+            None => None,
+        };
+        let afresh = || {
+            RunningSums::new(self.sum_by(centres.count(), &self.labels, origin)?, centres.count())
+        };
+        let sums = updated.map_or_else(afresh, Ok)?;
+        let values = NoMemory::copied(&self.sums.insert(sums).values)?;
+        let is_settled = moves.is_some_and(|moves| moves.is_empty());
+        Ok(Step { sums: ClusterSums::new(values, origin.len()), is_settled })
+    }
+
+    fn sum_afresh(&mut self, origin: &[f64]) -> Result<Option<ClusterSums>> {
+        let Some(stale) = self.sums.take().filter(|sums| !sums.are_fresh) else { return Ok(None) };
+        let clusters = stale.values.len() / (origin.len() + 1);
+        Ok(Some(ClusterSums::new(self.sum_by(clusters, &self.labels, origin)?, origin.len())))
     }
 
     fn relocate(&self, relocation: &Relocation<'_>, origin: &[f64]) -> Result<Option<ClusterSums>> {
         let centres = relocation.centres;
         let mut distances = NoMemory::zeroed::<f64>(self.data.x.rows(), 1)?;
-        self.data.sum(LIGHT, &mut distances, |x, rows, out, _| {
+        self.data.sum(Pass::LIGHT, &mut distances, |x, rows, out, _| {
             pass::measure(self.data.simd, x, centres, &self.labels[rows], Output::new(out));
         })?;
         let labels = relocation.relabel(NoMemory::copied(&self.labels)?, distances)?;
@@ -216,108 +237,31 @@ impl Passes for OnHost<'_> {
 
     fn inertia(&self, centres: &Centres) -> Result<f64> {
         let total = Mutex::default();
-        self.data.sum::<()>(LIGHT, &mut [], |x, rows, _, _| {
+        self.data.sum::<()>(Pass::LIGHT, &mut [], |x, rows, _, _| {
             self.add_inertia(x, rows.start, &self.labels[rows], centres, &total);
         })?;
         Ok(lock(&total).value())
     }
 
     fn finish(&mut self, centres: Centres) -> Result<Clustering> {
-        let total = Mutex::default();
-        self.label_and_sum(&centres, 0, |this, x, rows, labels, _| {
-            this.add_inertia(x, rows.start, labels, &centres, &total);
-        })?;
-        let inertia = lock(&total).value();
+        self.sums = None;
+        let inertia = if let Some(skipping) = &mut self.skipping {
+            skipping.label(&self.data, &centres, &mut self.labels)?;
+            self.inertia(&centres)?
+        } else {
+            let total = Mutex::default();
+            self.label_and_sum(&centres, 0, |this, x, rows, labels, _| {
+                this.add_inertia(x, rows.start, labels, &centres, &total);
+            })?;
+            lock(&total).value()
+        };
         Ok(Clustering { centres, labels: NoMemory::copied(&self.labels)?, inertia })
     }
 
-    fn seeding(&self, trials: usize) -> Result<Box<dyn Seeding + '_>> {
-        Ok(match self.data.x.precision() {
-            Precision::Single => Box::new(Seeds::<f32>::new(self, trials)?),
-            Precision::Double => Box::new(Seeds::<f64>::new(self, trials)?),
-        })
-    }
-}
-
-struct Seeds<'a, T> {
-    rows: &'a OnHost<'a>,
-    /// The distances to the last candidates, as `[row][candidate]`.
-    distances: Vec<T>,
-    candidates: usize,
-    /// Each row's squared distance to the nearest of the centres so far.
-    closest: Vec<f64>,
-}
-
-impl<'a, T: Float> Seeds<'a, T> {
-    fn new(rows: &'a OnHost<'a>, trials: usize) -> Result<Self> {
-        let mut closest = NoMemory::zeroed(rows.data.x.rows(), 1)?;
-        closest.fill(f64::INFINITY);
-        Ok(Self {
-            rows,
-            distances: NoMemory::zeroed(closest.len(), trials)?,
-            candidates: 0,
-            closest,
-        })
-    }
-
-    fn workers(&self) -> Workers<'a> {
-        let parts = self.closest.len().div_ceil(self.rows.data.part_rows(LIGHT));
-        Workers::new(self.rows.data.workers.threads.min(parts), self.rows.data.workers.cancellation)
-    }
-
-    fn block_rows(&self) -> usize {
-        self.rows.data.part_rows(LIGHT).min(BLOCK_ROWS)
-    }
-}
-
-impl<T: Float> Seeding for Seeds<'_, T> {
-    fn potentials(&mut self, candidates: &Centres) -> Result<Array2<f64>> {
-        let (rows, block, count, workers) =
-            (self.rows, self.block_rows(), candidates.count(), self.workers());
-        let op = candidates.op(Query::Distances, rows.data.x.precision(), rows.data.x.rows());
-        op.prepare_for_cpu()?;
-        check_room_to_read(&rows.data.x, workers.threads)?;
-        self.candidates = count;
-        let mut totals = Array2::zeros((self.closest.len().div_ceil(block), count));
-        let distances = self.distances[..self.closest.len() * count].chunks_mut(block * count);
-        let blocks = distances.zip(self.closest.chunks(block)).zip(totals.outer_iter_mut());
-        workers.each(blocks.enumerate(), |(index, ((distances, closest), mut totals))| {
-            let (first, mut sums) = (index * block, vec![0.0; count]);
-            op.run(
-                rows.data.simd,
-                &rows.data.x.slice(first..first + closest.len()),
-                Output::new(distances),
-            );
-            for ((row, &closest), distances) in
-                (first..).zip(closest).zip(distances.chunks_exact(count))
-            {
-                for (sum, &distance) in sums.iter_mut().zip(distances) {
-                    *sum += rows.weight(row) * distance.into().powi(2).min(closest);
-                }
-            }
-            totals.assign(&ndarray::aview1(&sums));
-        })?;
-        Ok(totals)
-    }
-
-    fn keep(&mut self, candidate: usize) -> Result<()> {
-        let (block, count, workers) = (self.block_rows(), self.candidates, self.workers());
-        let blocks = self.closest.chunks_mut(block).zip(self.distances.chunks(block * count));
-        workers.each(blocks, |(closest, distances)| {
-            for (closest, &distance) in
-                closest.iter_mut().zip(distances[candidate..].iter().step_by(count))
-            {
-                *closest = distance.into().powi(2).min(*closest);
-            }
-        })
-    }
-
-    fn locate(&self, draws: &[Draw]) -> Result<Vec<usize>> {
-        let block = self.block_rows();
-        let locate = |draw: &Draw| {
-            let rows = draw.block * block..self.closest.len().min((draw.block + 1) * block);
-            draw.row(rows.start, &self.closest[rows], self.rows.data.weights)
-        };
-        Ok(draws.iter().map(locate).collect())
+    fn plus_plus(&mut self, run: &PlusPlus<'_>) -> Result<Vec<usize>> {
+        if let (None, Some(frame)) = (&self.sketch, run.frame(self.data.x.precision())) {
+            self.sketch = host_seeding::sketch(&self.data, frame)?;
+        }
+        run.step_by_step(self, &mut Seeds::new(self.data, self.sketch.as_ref(), run.clusters)?)
     }
 }

@@ -2,41 +2,20 @@
 //!
 //! Labels are exact, and centres stay in `f64` until a run ends.
 
-use ferrolane_kernels::ops::kmeans::{Centres, MAX_CENTRES, squared_distance};
+use std::cell::Cell;
+
+use ferrolane_kernels::ops::kmeans::{Centres, squared_distance};
 use ferrolane_kernels::{NoMemory, NonFinite, Precision};
 
 use super::passes::{ClusterSums, Clustering, Passes, Spread, Step};
-use super::relocation::{ChooseFarthest, Relocation};
-use super::seeding::Start;
+use super::plan::{Plan, Steps};
+use super::relocation::Relocation;
 use crate::cancellation::{Cancellation, Progress};
 use crate::error::{Error, Result};
 
 /// Sums are taken about a feature's mean if its square is this many times the variance. Below that,
 /// plain sums lose little, and keep whole numbers exact.
 const LARGE_OFFSET: f64 = 1e4;
-
-/// The settings of a fit.
-#[derive(Clone, Copy)]
-pub struct Plan<'a> {
-    /// The number of centres.
-    pub clusters: usize,
-    /// The number of runs to take the best of.
-    pub runs: usize,
-    /// Where a run starts, given its index and the number of rows.
-    pub start: &'a (dyn Fn(usize, usize) -> Result<Start> + Sync),
-    /// Whether the starts are by k-means++, whose work the planner then counts.
-    pub is_plus_plus: bool,
-    /// The most iterations in a run.
-    pub max_iter: usize,
-    /// A run ends once the centres' squared moves total at most this times the mean variance.
-    pub tol: f64,
-    /// What the centres are rounded to at the end.
-    pub precision: Precision,
-    /// Whether each iteration measures the inertia for its report, which costs a pass.
-    pub reports_inertia: bool,
-    /// Without this, the farthest row goes first, and the lowest index wins a tie.
-    pub choose_farthest: Option<&'a ChooseFarthest<'a>>,
-}
 
 /// A finished run.
 #[derive(Debug)]
@@ -49,26 +28,6 @@ pub struct Run {
     pub tolerance: f64,
 }
 
-impl Plan<'_> {
-    pub(super) fn check(&self, rows: usize, features: usize) -> Result<()> {
-        let Self { clusters, runs, max_iter, tol, .. } = *self;
-        let problem = match () {
-            () if rows == 0 => return Err(Error::NoRows),
-            () if features == 0 => "X has no features, but at least 1 is needed".into(),
-            () if !(1..=MAX_CENTRES).contains(&clusters) => {
-                format!("n_clusters is {clusters}, but must be from 1 to {MAX_CENTRES}")
-            }
-            () if rows < clusters => {
-                format!("X has {rows} rows, but at least n_clusters = {clusters} are needed")
-            }
-            () if runs == 0 || max_iter == 0 => "n_init and max_iter must be at least 1".into(),
-            () if tol.is_nan() || tol < 0.0 => format!("tol is {tol}, but must not be negative"),
-            () => return Ok(()),
-        };
-        Err(Error::Invalid(problem))
-    }
-}
-
 /// The best of the runs of `plan`, for rows that only `passes` can reach.
 pub fn best_run(
     passes: &mut dyn Passes,
@@ -78,20 +37,38 @@ pub fn best_run(
     let (rows, features) = passes.shape();
     plan.check(rows, features)?;
     let mut runs = Runs::new(plan, cancellation);
-    runs.take_rest(passes)?;
+    runs.take_rest(passes, &|_, _| Ok(()))?;
     runs.best()
 }
 
-/// The runs of a fit. If the GPU fails, those that are left can be taken elsewhere.
+/// Is told of the steps that have been taken on this device, and of those that are likely to be left.
+/// An error ends the work there.
+pub type Review<'a> = &'a dyn Fn(Steps, Steps) -> Result<()>;
+
+/// The runs of a fit. After an error, they can carry on with other [`Passes`] over the same rows.
 pub struct Runs<'a> {
     pub plan: &'a Plan<'a>,
     cancellation: &'a Cancellation<'a>,
     taken: usize,
     best: Option<Run>,
+    /// The run that has its starting centres and has not ended.
+    current: Option<Position>,
+    /// The steps since the passes last changed.
+    pub steps: Steps,
+}
+
+/// Where a run is.
+struct Position {
+    iterations: usize,
+    centres: Centres,
+    /// The centres of the last iteration, unless the run has converged or has had none.
+    previous: Option<Centres>,
+    has_converged: bool,
 }
 
 /// What is known of the features before any run.
 struct Summary {
+    features: Vec<Spread>,
     mean_variance: f64,
     /// What is taken from each row before it is added to a sum.
     origin: Vec<f64>,
@@ -99,20 +76,28 @@ struct Summary {
 
 impl<'a> Runs<'a> {
     pub fn new(plan: &'a Plan<'a>, cancellation: &'a Cancellation<'a>) -> Self {
-        Self { plan, cancellation, taken: 0, best: None }
+        Self { plan, cancellation, taken: 0, best: None, current: None, steps: Steps::default() }
     }
 
-    pub fn has_any(&self) -> bool {
-        self.taken > 0
+    /// Whether there is any work to carry on from.
+    pub fn has_begun(&self) -> bool {
+        self.taken > 0 || self.current.is_some()
     }
 
-    pub fn take_rest(&mut self, passes: &mut dyn Passes) -> Result<()> {
-        let summary = summarise(&passes.spread()?)?;
-        for run in self.taken..self.plan.runs {
-            let start = (self.plan.start)(run, passes.shape().0)?;
-            let centres = start.centres(passes, self.plan.clusters)?;
-            self.cancellation.report(Progress::Started { run })?;
-            let new = self.lloyd(passes, &summary, centres)?;
+    pub fn take_rest(&mut self, passes: &mut dyn Passes, review: Review<'_>) -> Result<()> {
+        let summary = summarise(passes.spread()?)?;
+        self.steps = Steps { passes: 1, seeds: 0 };
+        if let Some(Position { previous: Some(previous), .. }) = &self.current {
+            // These passes need the last labels, to see whether the next iteration changes any.
+            passes.step(previous, &summary.origin)?;
+        }
+        while self.taken < self.plan.runs {
+            let mut position = match self.current.take() {
+                Some(position) => position,
+                None => self.start(passes, &summary, review)?,
+            };
+            let outcome = self.iterate(passes, &summary, &mut position, review);
+            let new = outcome.inspect_err(|_| self.current = Some(position))?;
             let is_best = match &self.best {
                 // The same clusters under other numbers must not win by rounding.
                 Some(Run { clustering: best, .. }) => {
@@ -133,51 +118,113 @@ impl<'a> Runs<'a> {
         self.best.ok_or(Error::Interrupted)
     }
 
-    fn lloyd(
-        &self,
+    fn start(
+        &mut self,
         passes: &mut dyn Passes,
         summary: &Summary,
-        mut centres: Centres,
-    ) -> Result<Run> {
-        let (plan, features, origin) = (self.plan, centres.features(), &summary.origin);
-        let (tolerance, mut iterations) = (plan.tol * summary.mean_variance, 0);
-        for iteration in 0..plan.max_iter {
-            iterations += 1;
-            let Step { mut sums, is_settled } = passes.step(&centres, origin)?;
-            let inertia = plan.reports_inertia.then(|| passes.inertia(&centres)).transpose()?;
-            self.cancellation.report(Progress::Iteration { iteration, inertia })?;
+        review: Review<'_>,
+    ) -> Result<Position> {
+        let (plan, run, before) = (self.plan, self.taken, self.steps);
+        let (whole, report) =
+            (plan.usual_steps(plan.runs - run), seed_reporter(self.cancellation, plan.clusters));
+        let on_seed = |seeds: usize| {
+            report(seeds)?;
+            let left = Steps { seeds: whole.seeds.saturating_sub(seeds), ..whole };
+            review(Steps { seeds: before.seeds + seeds, ..before }, left)
+        };
+        let start = (plan.start)(run, passes.shape().0)?;
+        let centres = start.centres(passes, plan.clusters, &summary.features, &on_seed)?;
+        self.steps.seeds += plan.usual_steps(1).seeds;
+        self.cancellation.report(Progress::Started { run })?;
+        Ok(Position { iterations: 0, centres, previous: None, has_converged: false })
+    }
 
-            let empty: Vec<_> = (0..plan.clusters).filter(|&c| sums.weight(c) == 0.0).collect();
+    /// Takes a run to its end. After an error, `position` is that of the last whole iteration.
+    fn iterate(
+        &mut self,
+        passes: &mut dyn Passes,
+        summary: &Summary,
+        position: &mut Position,
+        review: Review<'_>,
+    ) -> Result<Run> {
+        let (plan, origin) = (self.plan, &summary.origin);
+        let tolerance = plan.tol * summary.mean_variance;
+        while position.iterations < plan.max_iter && !position.has_converged {
+            let (iteration, centres) = (position.iterations, &position.centres);
+            self.cancellation.count(Some("iterations"), iteration, plan.max_iter);
+            if iteration > 0 {
+                let later = plan.usual_steps(plan.runs - self.taken - 1);
+                review(
+                    self.steps,
+                    Steps {
+                        passes: later.passes.saturating_add(plan.passes_after(iteration)),
+                        ..later
+                    },
+                )?;
+            }
+            let Step { mut sums, is_settled } = passes.step(centres, origin)?;
+            let inertia = plan.reports_inertia.then(|| passes.inertia(centres)).transpose()?;
+
+            let (empty, mut has_relocated): (Vec<_>, _) =
+                ((0..plan.clusters).filter(|&c| sums.weight(c) == 0.0).collect(), false);
             if !empty.is_empty() {
-                let rows = passes.shape().0;
                 let relocation =
-                    Relocation::new(&centres, empty, rows, origin, plan.choose_farthest);
+                    Relocation::new(centres, empty, passes.shape().0, origin, plan.choose_farthest);
                 // The rows are summed afresh, since taking a far one out of a sum would cancel.
-                sums = passes.relocate(&relocation, origin)?.unwrap_or(sums);
+                if let Some(relocated) = passes.relocate(&relocation, origin)? {
+                    (sums, has_relocated) = (relocated, true);
+                }
             }
 
-            let means = means(&sums, plan.clusters, origin)?;
-            let shift = squared_distance(&means, centres.values());
-            centres = checked(means, features)?;
-            let is_settled = iteration > 0 && is_settled;
-            if is_settled || shift <= tolerance {
+            let mut values = means(&sums, plan.clusters, origin)?;
+            let (shift, is_settled) =
+                (squared_distance(&values, centres.values()), iteration > 0 && is_settled);
+            let has_converged = is_settled || shift <= tolerance;
+            if (has_converged || iteration + 1 == plan.max_iter)
+                && !has_relocated
+                && let Some(sums) = passes.sum_afresh(origin)?
+            {
+                values = means(&sums, plan.clusters, origin)?;
+            }
+            let moved = moved_to(centres, values)?;
+            position.previous =
+                Some(std::mem::replace(&mut position.centres, moved)).filter(|_| !has_converged);
+            (position.iterations, position.has_converged) = (iteration + 1, has_converged);
+            self.steps.passes += 1;
+            self.cancellation.report(Progress::Iteration { iteration, inertia })?;
+            if has_converged {
                 let shift = (!is_settled).then_some((shift, tolerance));
                 self.cancellation.report(Progress::Converged { iteration, shift })?;
-                break;
             }
         }
+        let mut values = NoMemory::copied(position.centres.values())?;
         if plan.precision == Precision::Single {
-            let mut values = centres.into_values();
             values.iter_mut().for_each(|value| *value = f64::from(*value as f32));
-            centres = checked(values, features)?;
         }
         // The rows are labelled again, so that the labels are what the final centres predict.
-        Ok(Run { clustering: passes.finish(centres)?, iterations, tolerance })
+        let clustering = passes.finish(moved_to(&position.centres, values)?)?;
+        self.steps.passes += 1;
+        Ok(Run { clustering, iterations: position.iterations, tolerance })
+    }
+}
+
+/// Takes the number of centres that k-means++ has chosen, and reports each tenth of the `total`.
+pub(super) fn seed_reporter<'a>(
+    cancellation: &'a Cancellation<'a>,
+    total: usize,
+) -> impl Fn(usize) -> Result<()> {
+    let reported = Cell::new(0);
+    move |centers| {
+        cancellation.count(Some("seeds"), centers, total);
+        match reported.replace(10 * centers / total) < reported.get() {
+            true => cancellation.report(Progress::Seeded { centers, total }),
+            false => cancellation.check(),
+        }
     }
 }
 
 /// Fails if the features are too large to square.
-fn summarise(features: &[Spread]) -> Result<Summary> {
+fn summarise(features: Vec<Spread>) -> Result<Summary> {
     let total_variance: f64 = features.iter().map(|feature| feature.variance).sum();
     if !total_variance.is_finite() {
         let problem = "X has values so large that their squares overflow float64";
@@ -189,14 +236,15 @@ fn summarise(features: &[Spread]) -> Result<Summary> {
     Ok(Summary {
         mean_variance: total_variance / features.len() as f64,
         origin: features.iter().map(origin).collect(),
+        features,
     })
 }
 
-fn checked(values: Vec<f64>, features: usize) -> Result<Centres> {
+pub fn moved_to(centres: &Centres, values: Vec<f64>) -> Result<Centres> {
     if NonFinite::among(&values).any() {
         return Err(Error::Invalid("the centers overflow; scale X or the weights down".into()));
     }
-    Ok(Centres::new(values, features))
+    Ok(centres.moved_to(values))
 }
 
 /// Each cluster's weighted mean. An empty cluster gets that of the heaviest.

@@ -6,8 +6,15 @@
 pub mod fit;
 #[allow(unsafe_code)]
 mod gpu;
+#[allow(unsafe_code)]
+mod gpu_seeding;
 mod host;
+mod host_seeding;
 pub mod iteration;
 pub mod passes;
+mod placement;
+pub mod plan;
 pub mod relocation;
+mod running_sums;
 pub mod seeding;
+mod skipping;

@@ -6,6 +6,7 @@ use ferrolane_kernels::ops::scaling::Moments;
 use ndarray::Array2;
 
 use super::relocation::Relocation;
+use super::seeding::PlusPlus;
 use crate::error::{Result, require_finite};
 
 /// The rows of a fit, with the labels of its last step. Sums are in an order that depends only on
@@ -23,6 +24,11 @@ pub trait Passes {
     /// Labels the rows, and sums their offsets from `origin` by label.
     fn step(&mut self, centres: &Centres, origin: &[f64]) -> Result<Step>;
 
+    /// The last step's sums made afresh, if it only updated those of the step before.
+    fn sum_afresh(&mut self, _origin: &[f64]) -> Result<Option<ClusterSums>> {
+        Ok(None)
+    }
+
     /// The last step's sums once its empty clusters have taken rows, or `None` if no row moves.
     fn relocate(&self, relocation: &Relocation<'_>, origin: &[f64]) -> Result<Option<ClusterSums>>;
 
@@ -39,8 +45,8 @@ pub trait Passes {
         Ok(pairs.all(|(&new, &best)| *renamed[new as usize].get_or_insert(best) == best))
     }
 
-    /// Starts k-means++ with up to `trials` candidates at a time.
-    fn seeding(&self, trials: usize) -> Result<Box<dyn Seeding + '_>>;
+    /// The rows that a run of k-means++ chooses.
+    fn plus_plus(&mut self, run: &PlusPlus<'_>) -> Result<Vec<usize>>;
 }
 
 /// Where one feature's values lie.

@@ -4,10 +4,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ferrolane_kernels::NoMemory;
 use ferrolane_kernels::ops::kmeans::Centres;
+use ferrolane_kernels::ops::kmeans::seeding::Frame;
+use ferrolane_kernels::{NoMemory, Precision};
 
-use super::passes::{Draw, Passes};
+use super::passes::{Draw, Passes, Seeding, Spread};
 use super::relocation::least;
 use crate::error::{Error, Result};
 
@@ -28,25 +29,54 @@ pub enum Start {
 }
 
 impl Start {
-    pub(super) fn centres(self, data: &dyn Passes, clusters: usize) -> Result<Centres> {
-        let (rows, features) = data.shape();
-        let chosen = match self {
+    /// The starting centres. `features` has the spread of each, and `on_seed` hears how many centres
+    /// k-means++ has chosen.
+    pub(super) fn centres(
+        self,
+        data: &mut dyn Passes,
+        clusters: usize,
+        features: &[Spread],
+        on_seed: &dyn Fn(usize) -> Result<()>,
+    ) -> Result<Centres> {
+        let values = match self {
             Self::Centres(centres)
-                if (centres.count(), centres.features()) == (clusters, features) =>
+                if (centres.count(), centres.features()) == (clusters, features.len()) =>
             {
-                return Ok(Centres::new(NoMemory::copied(centres.values())?, features));
+                NoMemory::copied(centres.values())?
             }
             Self::Centres(centres) => {
                 let found = format!("{} x {}", centres.count(), centres.features());
                 return Err(Error::Invalid(format!(
-                    "the starting centers are {found}, but {clusters} x {features} are needed"
+                    "the starting centers are {found}, but {clusters} x {} are needed",
+                    features.len()
                 )));
             }
+            _ => {
+                let rows = self.rows(data, clusters, features, on_seed)?;
+                data.rows_at(&rows)?
+            }
+        };
+        Ok(Centres::new(values, features.len()))
+    }
+
+    /// The same as rows of the data.
+    pub(super) fn rows(
+        self,
+        data: &mut dyn Passes,
+        clusters: usize,
+        features: &[Spread],
+        on_seed: &dyn Fn(usize) -> Result<()>,
+    ) -> Result<Vec<usize>> {
+        let rows = data.shape().0;
+        let chosen = match self {
+            Self::Centres(_) => Vec::new(),
             Self::Rows(chosen) => chosen,
             Self::PlusPlus { first, draws }
                 if first < rows && clusters > 1 && draws.len() >= clusters - 1 =>
             {
-                plus_plus(data, first, &draws, draws.len() / (clusters - 1))?
+                let trials = draws.len() / (clusters - 1);
+                let uniform = &draws[..trials * (clusters - 1)];
+                data.plus_plus(&PlusPlus { first, clusters, trials, uniform, features, on_seed })?
             }
             Self::PlusPlus { first, .. } => vec![first],
         };
@@ -55,37 +85,53 @@ impl Start {
                 "{clusters} starting rows below {rows} are needed"
             )));
         }
-        Ok(Centres::new(data.rows_at(&chosen)?, features))
+        Ok(chosen)
     }
 }
 
-/// Greedy k-means++. It draws candidates in proportion to their potential, and keeps the one that
-/// lowers the total potential most.
-fn plus_plus(
-    data: &dyn Passes,
-    first: usize,
-    uniform: &[f64],
-    trials: usize,
-) -> Result<Vec<usize>> {
-    let mut seeding = data.seeding(trials)?;
-    let (mut chosen, mut candidates) = (Vec::new(), vec![first]);
-    let mut uniform = uniform.chunks_exact(trials);
-    loop {
-        let centres = Centres::new(data.rows_at(&candidates)?, data.shape().1);
-        let by_block = seeding.potentials(&centres)?;
-        let totals = by_block.columns().into_iter().map(|blocks| blocks.iter().sum::<f64>());
-        let (best, total) =
-            totals.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
-        chosen.push(candidates[best]);
-        let Some(uniform) = uniform.next() else { return Ok(chosen) };
+/// A run of greedy k-means++. For each centre it draws candidates in proportion to their potential,
+/// and keeps the one that lowers the total potential most.
+pub struct PlusPlus<'a> {
+    /// The row that is the first centre.
+    pub(super) first: usize,
+    pub(super) clusters: usize,
+    /// The candidates for each further centre, and a uniform number for each.
+    pub(super) trials: usize,
+    pub(super) uniform: &'a [f64],
+    features: &'a [Spread],
+    pub(super) on_seed: &'a dyn Fn(usize) -> Result<()>,
+}
 
-        seeding.keep(best)?;
-        let draw = |share: &f64| {
-            let potential = |block: usize| by_block[(block, best)];
-            let (block, target) = reach(0..by_block.nrows(), share * total, potential);
-            Draw { block, target }
-        };
-        candidates = seeding.locate(&uniform.iter().map(draw).collect::<Vec<_>>())?;
+impl PlusPlus<'_> {
+    /// Runs it one step at a time, and returns the rows that it chooses.
+    pub fn step_by_step(&self, data: &dyn Passes, seeding: &mut dyn Seeding) -> Result<Vec<usize>> {
+        let (mut chosen, mut candidates) = (Vec::new(), vec![self.first]);
+        let mut uniform = self.uniform.chunks_exact(self.trials);
+        loop {
+            let centres = Centres::new(data.rows_at(&candidates)?, data.shape().1);
+            let by_block = seeding.potentials(&centres)?;
+            let totals = by_block.columns().into_iter().map(|blocks| blocks.iter().sum::<f64>());
+            let (best, total) =
+                totals.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
+            chosen.push(candidates[best]);
+            (self.on_seed)(chosen.len())?;
+            let Some(uniform) = uniform.next() else { return Ok(chosen) };
+
+            seeding.keep(best)?;
+            let draw = |share: &f64| {
+                let potential = |block: usize| by_block[(block, best)];
+                let (block, target) = reach(0..by_block.nrows(), share * total, potential);
+                Draw { block, target }
+            };
+            candidates = seeding.locate(&uniform.iter().map(draw).collect::<Vec<_>>())?;
+        }
+    }
+
+    /// The frame of a sketch of the rows, if one is worth making.
+    pub(super) fn frame(&self, precision: Precision) -> Option<Frame> {
+        let mean = self.features.iter().map(|feature| feature.mean).collect();
+        let total_variance = self.features.iter().map(|feature| feature.variance).sum();
+        Frame::if_worthwhile(mean, total_variance, precision, self.clusters)
     }
 }
 
@@ -112,6 +158,7 @@ fn reach(indices: Range<usize>, mut target: f64, share: impl Fn(usize) -> f64) -
 }
 
 /// SplitMix64. It is written out so that a seed means the same in every release.
+#[derive(Clone, Debug)]
 pub struct Random(u64);
 
 impl Random {
@@ -123,7 +170,7 @@ impl Random {
     }
 
     /// Strictly between 0 and 1.
-    fn uniform(&mut self) -> f64 {
+    pub fn uniform(&mut self) -> f64 {
         self.0 = self.0.wrapping_add(Self::STEP);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -150,7 +197,7 @@ impl Random {
         rows: usize,
         weights: Option<&[f64]>,
         count: usize,
-    ) -> Result<Start> {
+    ) -> Result<Vec<usize>> {
         let positive =
             weights.map_or(rows, |all| all.iter().filter(|&&weight| weight > 0.0).count());
         if positive < count {
@@ -164,6 +211,6 @@ impl Random {
             let log_rate = weights.map_or(0.0, |weights| weights[row].abs().ln());
             *log_wait = (-self.uniform().ln()).ln() - log_rate;
         }
-        Ok(Start::Rows(least(&log_waits, count)?))
+        Ok(least(&log_waits, count)?)
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! A *block* holds [`BLOCK`] vectors as `[pair of features][vector][2]`. One instruction multiplies
 //! a row's pair of features with the same pair of many vectors, and adds the two products.
+//!
+//! A *half block* holds half as many vectors, as `[four features][vector][4]`. It takes half the time,
+//! and each vector's product is the sum of two adjacent results.
 
 use std::ops::Range;
 
@@ -14,7 +17,8 @@ pub const BLOCK: usize = 16;
 /// more bits for each operand; more convert less often.
 pub const FEATURE_TILE: usize = 512;
 
-/// The number of features is a multiple of this, so that the loop over them can be unrolled.
+/// The number of features is a multiple of this, or for a half block of twice this, so that the loop
+/// over them can be unrolled.
 pub const FEATURE_UNIT: usize = 8;
 
 /// Some rows of a row-major matrix, and a block to multiply them with.
@@ -30,27 +34,28 @@ pub struct Products<'a> {
 
 impl Simd {
     /// Fills `products.out`. The product over each [`FEATURE_TILE`] of features must fit in an `i32`.
-    pub(crate) fn multiply(self, products: Products<'_>) {
+    /// `STEP` is the adjacent features of one vector: 2 in a block, and 4 in a half block.
+    pub(crate) fn multiply<const STEP: usize>(self, products: Products<'_>) {
         let Products { rows, stride, chosen, block, out } = &products;
         let last_row = chosen.iter().fold(0, |last, &row| last.max(row)) as usize;
         assert!(block.len().is_multiple_of(BLOCK * FEATURE_UNIT) && out.len() == chosen.len());
-        assert!(last_row * stride + block.len() / BLOCK <= rows.len());
+        assert!(last_row * stride + block.len() / BLOCK * STEP / 2 <= rows.len());
         // SAFETY: the sizes were just checked, and `available` detected the features.
         unsafe {
             match (self.level, self.has_vnni) {
                 #[cfg(not(target_arch = "x86_64"))]
-                (Level::Portable, _) => products.run::<Portable, 4>(),
+                (Level::Portable, _) => products.run::<Portable<STEP>, 4>(),
                 // The compiler makes code three times slower than this from the portable loop.
                 #[cfg(target_arch = "x86_64")]
-                (Level::Portable, _) => x86::sse2(products),
+                (Level::Portable, _) => x86::sse2::<STEP>(products),
                 #[cfg(target_arch = "x86_64")]
-                (Level::Avx2, false) => x86::avx2(products),
+                (Level::Avx2, false) => x86::avx2::<STEP>(products),
                 #[cfg(target_arch = "x86_64")]
-                (Level::Avx2, true) => x86::avx2_vnni(products),
+                (Level::Avx2, true) => x86::avx2_vnni::<STEP>(products),
                 #[cfg(target_arch = "x86_64")]
-                (Level::Avx512, false) => x86::avx512(products),
+                (Level::Avx512, false) => x86::avx512::<STEP>(products),
                 #[cfg(target_arch = "x86_64")]
-                (Level::Avx512, true) => x86::avx512_vnni(products),
+                (Level::Avx512, true) => x86::avx512_vnni::<STEP>(products),
             }
         }
     }
@@ -58,8 +63,9 @@ impl Simd {
 
 /// A 32-bit sum for each vector of a block. Its methods need the instruction set of the type.
 trait Sums: Copy {
+    const STEP: usize;
     unsafe fn zero() -> Self;
-    /// Adds the products of the pair at `row` with the [`BLOCK`] pairs at `block`.
+    /// Adds the products of the `STEP` features at `row` with the [`BLOCK`] pairs at `block`.
     unsafe fn add_products(self, row: *const i16, block: *const i16) -> Self;
     unsafe fn to_array(self) -> [i32; BLOCK];
 }
@@ -97,7 +103,8 @@ impl Products<'_> {
         &mut self,
         first: usize,
     ) -> usize {
-        let (features, out) = (self.block.len() / BLOCK, &mut self.out[first..first + ROWS]);
+        let (features, out) =
+            (self.block.len() / BLOCK * S::STEP / 2, &mut self.out[first..first + ROWS]);
         let mut rows = [self.rows.as_ptr(); ROWS];
         for (row, &chosen) in rows.iter_mut().zip(&self.chosen[first..first + ROWS]) {
             *row = row.wrapping_add(chosen as usize * self.stride);
@@ -127,7 +134,7 @@ impl Products<'_> {
 ///
 /// # Safety
 ///
-/// The rows and the block have those features, which start and end at multiples of `2 * CHAINS`, and
+/// The rows and the block have those features, which start and end at multiples of `STEP * CHAINS`, and
 /// this machine has the instructions of `S`.
 #[inline(always)]
 unsafe fn tile<S: Sums, const ROWS: usize, const CHAINS: usize>(
@@ -141,10 +148,10 @@ unsafe fn tile<S: Sums, const ROWS: usize, const CHAINS: usize>(
         while feature < end {
             for chain in 0..CHAINS {
                 for (sums, row) in sums.iter_mut().zip(rows) {
-                    sums[chain] =
-                        sums[chain].add_products(row.add(feature), block.add(feature * BLOCK));
+                    sums[chain] = sums[chain]
+                        .add_products(row.add(feature), block.add(feature * (2 * BLOCK / S::STEP)));
                 }
-                feature += 2;
+                feature += S::STEP;
             }
         }
         let mut products = [[0.0; BLOCK]; ROWS];
@@ -165,10 +172,12 @@ unsafe fn tile<S: Sums, const ROWS: usize, const CHAINS: usize>(
 
 #[cfg(any(test, not(target_arch = "x86_64")))]
 #[derive(Clone, Copy)]
-struct Portable([i32; BLOCK]);
+struct Portable<const STEP: usize>([i32; BLOCK]);
 
 #[cfg(any(test, not(target_arch = "x86_64")))]
-impl Sums for Portable {
+impl<const STEP: usize> Sums for Portable<STEP> {
+    const STEP: usize = STEP;
+
     #[inline(always)]
     unsafe fn zero() -> Self {
         Self([0; BLOCK])
@@ -177,9 +186,10 @@ impl Sums for Portable {
     #[inline(always)]
     unsafe fn add_products(mut self, row: *const i16, block: *const i16) -> Self {
         // SAFETY: the caller's promise.
-        let (x, pairs) = unsafe { (*row.cast::<[i16; 2]>(), &*block.cast::<[[i16; 2]; BLOCK]>()) };
-        for (sum, pair) in self.0.iter_mut().zip(pairs) {
-            let product = |i: usize| i32::from(x[i]) * i32::from(pair[i]);
+        let (x, pairs) =
+            unsafe { (*row.cast::<[i16; STEP]>(), &*block.cast::<[[i16; 2]; BLOCK]>()) };
+        for (lane, (sum, pair)) in self.0.iter_mut().zip(pairs).enumerate() {
+            let product = |i: usize| i32::from(x[(2 * lane + i) % STEP]) * i32::from(pair[i]);
             *sum = sum.wrapping_add(product(0).wrapping_add(product(1)));
         }
         self
@@ -201,14 +211,16 @@ mod x86 {
     macro_rules! kernel {
         (
             $name:ident, $features:literal, $rows:literal rows of [$register:ty; $count:literal],
-            $splat:ident, |$sum:ident, $x:ident, $y:ident| $add:expr
+            $splat:ident, $splat_four:ident, |$sum:ident, $x:ident, $y:ident| $add:expr
         ) => {
             #[target_feature(enable = $features)]
-            pub unsafe fn $name(products: Products<'_>) {
+            pub unsafe fn $name<const STEP: usize>(products: Products<'_>) {
                 #[derive(Clone, Copy)]
-                struct Registers([$register; $count]);
+                struct Registers<const STEP: usize>([$register; $count]);
 
-                impl Sums for Registers {
+                impl<const STEP: usize> Sums for Registers<STEP> {
+                    const STEP: usize = STEP;
+
                     #[inline(always)]
                     unsafe fn zero() -> Self {
                         // SAFETY: any bits are a valid register.
@@ -219,7 +231,10 @@ mod x86 {
                     unsafe fn add_products(mut self, row: *const i16, block: *const i16) -> Self {
                         // SAFETY: the caller's promise.
                         unsafe {
-                            let $x = $splat(row.cast::<i32>().read_unaligned());
+                            let $x = match STEP {
+                                2 => $splat(row.cast::<i32>().read_unaligned()),
+                                _ => $splat_four(row.cast::<i64>().read_unaligned()),
+                            };
                             for (index, register) in self.0.iter_mut().enumerate() {
                                 let $y = block.cast::<$register>().add(index).read_unaligned();
                                 let $sum = *register;
@@ -237,20 +252,20 @@ mod x86 {
                 }
 
                 // SAFETY: the caller's promise.
-                unsafe { products.run::<Registers, $rows>() }
+                unsafe { products.run::<Registers<STEP>, $rows>() }
             }
         };
     }
 
-    kernel!(sse2, "sse2", 3 rows of [__m128i; 4], _mm_set1_epi32,
+    kernel!(sse2, "sse2", 3 rows of [__m128i; 4], _mm_set1_epi32, _mm_set1_epi64x,
         |sum, x, y| _mm_add_epi32(sum, _mm_madd_epi16(x, y)));
-    kernel!(avx2, "avx2", 6 rows of [__m256i; 2], _mm256_set1_epi32,
+    kernel!(avx2, "avx2", 6 rows of [__m256i; 2], _mm256_set1_epi32, _mm256_set1_epi64x,
         |sum, x, y| _mm256_add_epi32(sum, _mm256_madd_epi16(x, y)));
-    kernel!(avx2_vnni, "avx2,avxvnni", 6 rows of [__m256i; 2], _mm256_set1_epi32,
+    kernel!(avx2_vnni, "avx2,avxvnni", 6 rows of [__m256i; 2], _mm256_set1_epi32, _mm256_set1_epi64x,
         |sum, x, y| _mm256_dpwssd_avx_epi32(sum, x, y));
-    kernel!(avx512, "avx512f,avx512bw", 10 rows of [__m512i; 1], _mm512_set1_epi32,
+    kernel!(avx512, "avx512f,avx512bw", 10 rows of [__m512i; 1], _mm512_set1_epi32, _mm512_set1_epi64,
         |sum, x, y| _mm512_add_epi32(sum, _mm512_madd_epi16(x, y)));
-    kernel!(avx512_vnni, "avx512f,avx512bw,avx512vnni", 10 rows of [__m512i; 1], _mm512_set1_epi32,
+    kernel!(avx512_vnni, "avx512f,avx512bw,avx512vnni", 10 rows of [__m512i; 1], _mm512_set1_epi32, _mm512_set1_epi64,
         |sum, x, y| _mm512_dpwssd_epi32(sum, y, x));
 }
 
@@ -260,16 +275,23 @@ mod tests {
 
     #[test]
     fn every_kernel_gives_the_exact_products() {
+        check::<2>();
+        check::<4>();
+    }
+
+    fn check<const STEP: usize>() {
         let value = |index: usize| (index * 7919 % 201) as i16 - 100;
         for (features, count) in [(8, 1), (24, 3), (FEATURE_TILE, 17), (2 * FEATURE_TILE + 8, 27)] {
-            let stride = features + 8;
+            let stride = features * STEP / 2 + 8;
             let rows: Vec<_> = (0..30 * stride).map(value).collect();
             let block: Vec<_> = (0..features * BLOCK).map(|index| value(3 * index + 1)).collect();
             let chosen: Vec<u32> = (0..count).map(|index| index * 7 % 30).collect();
             let product = |row: u32, vector: usize| {
                 let term = |j: usize| {
                     let theirs = block[(j / 2 * BLOCK + vector) * 2 + j % 2];
-                    i64::from(rows[row as usize * stride + j]) * i64::from(theirs)
+                    i64::from(
+                        rows[row as usize * stride + j / 2 * STEP + (2 * vector + j % 2) % STEP],
+                    ) * i64::from(theirs)
                 };
                 (0..features).map(term).sum::<i64>() as f32
             };
@@ -282,9 +304,9 @@ mod tests {
                 let products =
                     Products { rows: &rows, stride, chosen: &chosen, block: &block, out: &mut out };
                 match simd {
-                    Some(simd) => simd.multiply(products),
+                    Some(simd) => simd.multiply::<STEP>(products),
                     // SAFETY: the sizes are those that `multiply` has just accepted.
-                    None => unsafe { products.run::<Portable, 4>() },
+                    None => unsafe { products.run::<Portable<STEP>, 4>() },
                 }
                 assert_eq!(out, expected, "{simd:?}, {features} features");
             }

@@ -1,11 +1,12 @@
 //! Launches of `assign.cu`, `nearest.cu`, `distance.cu` and `transform.cu`.
 
-use ferrolane_driver::{DriverError, Grid};
+use ferrolane_driver::{DeviceInfo, DriverError, Grid, Kernel};
 
 use super::Query;
+use crate::Precision;
 use crate::cpu::simd::Real;
 use crate::cuda::{Launch, Pair, Params, Tiles, kernels, tiles};
-use crate::ops::nearest::gpu::GpuSearch;
+use crate::ops::nearest::gpu::{self as search, GpuSearch};
 
 static ASSIGN: Tiles = tiles!("assign");
 static TRANSFORM: Tiles = tiles!("transform");
@@ -22,6 +23,24 @@ const MANY_CENTRES: i64 = 1024;
 const MAX_UNSCREENED_FEATURES: usize = 4096;
 const THREADS: u32 = 256;
 const ROWS_PER_BLOCK: usize = 32;
+
+/// The kernels that answer `query` for many rows, given the number of centres and of features.
+pub fn kernels_for(
+    query: Query,
+    (centres, features): (usize, usize),
+    precision: Precision,
+    gpu: &DeviceInfo,
+) -> Vec<Kernel> {
+    let mut kernels = match query {
+        Query::Distances => vec![TRANSFORM.choose(centres, features, precision).0],
+        _ if search::suits(centres, features, Some(gpu)) => {
+            search::kernels_for(centres, features, precision, gpu)
+        }
+        _ => vec![ASSIGN.choose(centres, features, precision).0],
+    };
+    kernels.extend((query == Query::SquaredDistance).then_some(DISTANCE[precision as usize]));
+    kernels
+}
 
 /// # Safety
 ///

@@ -1,20 +1,18 @@
-//! The passes of a fit over rows on the GPU: launches of `sums.cu` and `potential.cu`.
+//! The passes of a fit over rows on the GPU: the launch of `sums.cu`.
 
-use ferrolane_driver::{DevicePtr, DriverError, Grid, Stream};
+use ferrolane_driver::{DeviceInfo, DevicePtr, DriverError, Grid, Kernel, Stream};
 
+use super::{Query, seeding};
 use crate::Precision;
-use crate::cuda::{DeviceMatrix, Matrix, Pair, kernels, total};
+use crate::cuda::{CONVERT, DeviceMatrix, Matrix, Pair, TOTAL, kernels, total};
+use crate::ops::scaling::gpu::MOMENTS;
 
 static SUMS: Pair = kernels!("sums");
-static POTENTIAL: Pair = kernels!("potential");
 
 // These match the kernels.
 const THREADS: u32 = 256;
 const WARP: usize = 32;
 const FEATURES_PER_THREAD: usize = 4;
-
-/// The rows that [`Potential`] totals together.
-pub const BLOCK_ROWS: usize = 4096;
 
 /// More parts fill the GPU better; each has sums of its own to write and add up.
 const MAX_PARTS: usize = 2048;
@@ -37,7 +35,6 @@ pub struct Sums {
     pub(crate) out: DevicePtr,
     pub(crate) clusters: i64,
     pub(crate) parts: i64,
-    pub(crate) part_rows: i64,
     team: i64,
 }
 
@@ -48,8 +45,8 @@ impl Sums {
         let (clusters, team) = (clusters as i64, team as i64);
         let sums = Self { x: x.into(), clusters, team, ..bytemuck::Zeroable::zeroed() };
         let parts = (MAX_PARTIAL_SUMS / sums.results()).min(x.rows / PART_ROWS).clamp(1, MAX_PARTS);
-        let part_rows = x.rows.div_ceil(parts).min(u32::MAX as usize);
-        Self { parts: x.rows.div_ceil(part_rows) as i64, part_rows: part_rows as i64, ..sums }
+        // The kernel numbers a part's rows in 32 bits.
+        Self { parts: parts.max(x.rows.div_ceil(1 << 31)) as i64, ..sums }
     }
 
     /// The number of results: each cluster's sums and weight, and then the count of changed labels.
@@ -86,30 +83,17 @@ impl Sums {
     }
 }
 
-/// A step of k-means++. `potential.cu` describes the fields.
-#[repr(C)]
-#[allow(missing_docs)]
-#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
-pub struct Potential {
-    pub distances: DevicePtr,
-    pub known: DevicePtr,
-    pub weights: DevicePtr,
-    pub out: DevicePtr,
-    pub rows: i64,
-    pub candidates: i64,
-    pub keep: i64,
-}
-
-impl Potential {
-    /// Queues the step.
-    ///
-    /// # Safety
-    ///
-    /// The distances have `precision`, and all memory is as described and valid until it has run.
-    pub unsafe fn launch(&self, precision: Precision, stream: &Stream) -> Result<(), DriverError> {
-        let blocks = (self.rows as usize).div_ceil(BLOCK_ROWS);
-        let grid = Grid::new(blocks, THREADS);
-        // SAFETY: the caller's promise; the grid covers each row once.
-        unsafe { stream.device().launch(POTENTIAL[precision as usize], grid, self, stream) }
-    }
+/// The kernels that a fit is likely to launch, given the number of centres and of features.
+pub fn kernels_for_fit(
+    shape: (usize, usize),
+    precision: Precision,
+    is_plus_plus: bool,
+    gpu: &DeviceInfo,
+) -> Vec<Kernel> {
+    let mut kernels = super::gpu::kernels_for(Query::SquaredDistance, shape, precision, gpu);
+    let seeding = if is_plus_plus { &seeding::gpu::KERNELS[..] } else { &[] };
+    kernels.extend([SUMS, MOMENTS].iter().chain(seeding).map(|pair| pair[precision as usize]));
+    // The inertia is a sum in `f64`, and rows are fetched in `f64`.
+    kernels.extend([SUMS[1], CONVERT[1], TOTAL]);
+    kernels
 }

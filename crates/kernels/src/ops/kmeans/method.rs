@@ -7,7 +7,7 @@ use super::{Centres, Query};
 use crate::cpu::panel::{self, GROUP, Packed};
 use crate::cpu::simd::Real;
 use crate::ops::nearest::gpu::GpuSearch;
-use crate::ops::nearest::{CpuSearch, Effort, Index};
+use crate::ops::nearest::{CpuSearch, Effort, Grouping, Index};
 use crate::{NoMemory, Precision, TableKey};
 
 /// Up to this many rows leave most lanes of the plain screen idle. The search is then faster, given
@@ -64,6 +64,13 @@ impl<T> Prepared<T> {
             single_screen: ForkLocal::new(),
             transform: ForkLocal::new(),
         }
+    }
+}
+
+impl<T: Real> Prepared<T> {
+    /// How the centres are grouped, if they have been.
+    pub fn grouping(&self) -> Option<Grouping> {
+        self.index.peek()?.as_ref()?.grouping()
     }
 }
 
@@ -145,7 +152,9 @@ impl<'a, T: Real> Request<'a, T> {
     }
 
     fn index(&self) -> Result<Option<&'a Index<T>>, NoMemory> {
-        let make = || Index::new(&self.centres.values, self.centres.features);
+        let make = || {
+            Index::new(&self.centres.values, self.centres.features, self.centres.inherited.clone())
+        };
         self.prepared.index.get_or_try_init(make).map(Option::as_ref)
     }
 

@@ -6,6 +6,7 @@
 
 #[allow(unsafe_code)]
 mod cpu;
+mod drift;
 #[allow(unsafe_code)]
 mod gpu;
 #[allow(unsafe_code)]
@@ -14,17 +15,25 @@ mod method;
 mod op;
 pub mod pass;
 mod screen;
+pub mod seeding;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+pub use self::drift::Drift;
 use self::method::{Prepared, Request};
-use crate::ops::nearest::Effort;
+pub use self::op::Labeller;
+pub use crate::ops::nearest::DistanceBounds;
 pub use crate::ops::nearest::exact::squared_distance;
 pub use crate::ops::nearest::gpu::suits as suits_tensor_cores;
+use crate::ops::nearest::{Effort, Grouping};
 use crate::{Precision, RowOp};
 
 /// Grouping the centres is repaid once they have been asked about this many rows for each of them.
 const ROWS_TO_GROUP: usize = 32;
+
+/// Centres that move a little at a time keep their grouping for up to this many steps. It is then
+/// repaid by as many times fewer rows.
+const STEPS_PER_GROUPING: usize = 8;
 
 /// Up to this many rows are measured against every centre sooner than the centres are prepared.
 const ROWS_TO_PREPARE: usize = 48;
@@ -47,6 +56,9 @@ pub struct Centres {
     double: Prepared<f64>,
     /// The rows of all ops so far, until they are enough to group the centres for.
     rows_seen: AtomicUsize,
+    /// How many steps of a fit have led to these centres, and the grouping that they keep from the last.
+    steps: usize,
+    inherited: Option<Grouping>,
 }
 
 /// What to compute for each row.
@@ -72,7 +84,33 @@ impl Centres {
         let differences = values.iter().zip(last).filter(|(first, last)| first != last).count();
         let is_sparse = (1..=features / SPARSITY).contains(&differences);
         let (single, double) = (Prepared::new(), Prepared::new());
-        Self { values, features, is_sparse, single, double, rows_seen: AtomicUsize::new(0) }
+        Self {
+            values,
+            features,
+            is_sparse,
+            single,
+            double,
+            rows_seen: AtomicUsize::new(0),
+            steps: 0,
+            inherited: None,
+        }
+    }
+
+    /// The same centres after a step of a fit has moved them to `values`.
+    pub fn moved_to(&self, values: Vec<f64>) -> Self {
+        assert_eq!(values.len(), self.values.len());
+        let steps = self.steps + 1;
+        // The first steps are the longest.
+        let regroups = steps.is_power_of_two() || steps.is_multiple_of(STEPS_PER_GROUPING);
+        let grouping = || self.single.grouping().or_else(|| self.double.grouping());
+        let enough = ROWS_TO_GROUP * self.count();
+        let is_grouped = self.rows_seen.load(Relaxed).saturating_mul(STEPS_PER_GROUPING) >= enough;
+        Self {
+            steps,
+            inherited: if regroups { None } else { grouping() },
+            rows_seen: AtomicUsize::new(if is_grouped { enough } else { 0 }),
+            ..Self::new(values, self.features)
+        }
     }
 
     /// The centres, as `[centre][feature]`.
@@ -102,7 +140,7 @@ impl Centres {
     }
 
     /// The op that labels `rows` rows, for centres that will label no others, as in a step of a fit.
-    pub fn single_use_op(&self, precision: Precision, rows: usize) -> Box<dyn RowOp + '_> {
+    pub fn single_use_op(&self, precision: Precision, rows: usize) -> Box<dyn Labeller + '_> {
         self.request(Query::Label, precision, rows, rows > ROWS_TO_PREPARE)
     }
 
@@ -112,7 +150,7 @@ impl Centres {
         precision: Precision,
         rows: usize,
         repays_preparing: bool,
-    ) -> Box<dyn RowOp + '_> {
+    ) -> Box<dyn Labeller + '_> {
         let (centres, effort) = (self, self.effort(rows));
         match precision {
             Precision::Single => Box::new(Request {

@@ -1,7 +1,7 @@
 //! A [`Request`] as a [`RowOp`].
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use ferrolane_driver::{DeviceInfo, DriverError};
+use ferrolane_driver::{DeviceInfo, DriverError, Kernel};
 
 use super::cpu::unscreened::{self, Unscreened};
 use super::method::{Method, Request};
@@ -9,8 +9,8 @@ use super::{Query, cpu, gpu, pass};
 use crate::cpu::panel::GROUP;
 use crate::cpu::simd::Real;
 use crate::cuda::{DeviceMatrix, Launch};
-use crate::ops::nearest;
 use crate::ops::nearest::gpu::GpuSearch;
+use crate::ops::nearest::{self, DistanceBounds};
 use crate::{
     CpuOp, HostMatrix, NoMemory, NonFinite, Order, Output, PANEL_ROWS, Precision, RowOp, Simd,
     Tables,
@@ -19,6 +19,62 @@ use crate::{
 impl<'a, T: Real> Request<'a, T> {
     fn method_for(&self, gpu: &DeviceInfo) -> Result<Method<'a, T, GpuSearch<'a, T>>, NoMemory> {
         self.on_gpu(self.uses_tensor_cores(Some(gpu)))
+    }
+
+    /// Writes the distances if they are asked for, and otherwise the labels.
+    fn answer(
+        &self,
+        simd: Simd,
+        x: &HostMatrix<'_>,
+        out: Output<'_>,
+        bounds: &mut [DistanceBounds],
+    ) -> NonFinite {
+        assert_eq!(x.cols(), self.features());
+        let (centres, rows) = (self.centres, x.rows());
+        match prepared(self.on_cpu()) {
+            Method::Transform(packed, _) => simd.run(cpu::Transform {
+                centres,
+                packed,
+                x,
+                out: out.typed(rows * centres.count()),
+            }),
+            Method::Screen(screen) => {
+                simd.run(cpu::Assign::new(centres, screen, x, out.typed(rows), bounds))
+            }
+            Method::SingleScreen(screen) => {
+                simd.run(cpu::Assign::new(centres, screen, x, out.typed(rows), bounds))
+            }
+            Method::Unscreened => {
+                simd.run::<T, _>(Unscreened { centres, x, labels: out.typed(rows) })
+            }
+            Method::Search(search) => search.label(simd, x, out.typed(rows), bounds),
+        }
+    }
+}
+
+/// An op that labels rows, and on the CPU can also bound their distances.
+pub trait Labeller: RowOp {
+    /// Writes the label and the bounds of each row of `x`, on this thread. It must be prepared.
+    fn label(
+        &self,
+        simd: Simd,
+        x: &HostMatrix<'_>,
+        labels: &mut [i32],
+        bounds: &mut [DistanceBounds],
+    );
+}
+
+impl<T: Real> Labeller for Request<'_, T> {
+    fn label(
+        &self,
+        simd: Simd,
+        x: &HostMatrix<'_>,
+        labels: &mut [i32],
+        bounds: &mut [DistanceBounds],
+    ) {
+        assert!(self.query == Query::Label && bounds.len() == x.rows());
+        bounds.fill(DistanceBounds::UNKNOWN);
+        self.answer(simd, x, Output::new(labels), bounds);
     }
 }
 
@@ -63,28 +119,9 @@ impl<T: Real> CpuOp for Request<'_, T> {
     }
 
     fn run(&self, simd: Simd, x: &HostMatrix<'_>, out: Output<'_>) -> NonFinite {
-        assert_eq!(x.cols(), self.features());
-        let (centres, rows, method) = (self.centres, x.rows(), prepared(self.on_cpu()));
-        let answer = |x: &HostMatrix<'_>, out: Output<'_>| match &method {
-            Method::Transform(packed, _) => simd.run(cpu::Transform {
-                centres,
-                packed,
-                x,
-                out: out.typed(x.rows() * centres.count()),
-            }),
-            Method::Screen(screen) => {
-                simd.run(cpu::Assign::new(centres, screen, x, out.typed(x.rows())))
-            }
-            Method::SingleScreen(screen) => {
-                simd.run(cpu::Assign::new(centres, screen, x, out.typed(x.rows())))
-            }
-            Method::Unscreened => {
-                simd.run::<T, _>(Unscreened { centres, x, labels: out.typed(x.rows()) })
-            }
-            Method::Search(search) => search.label(simd, x, out.typed(x.rows())),
-        };
+        let (centres, rows) = (self.centres, x.rows());
         if self.query != Query::SquaredDistance {
-            return answer(x, out);
+            return self.answer(simd, x, out, &mut []);
         }
         // Labelling and measuring both read the rows, so they are converted once for both.
         let converts = x.order() == Order::RowMajor && x.native_rows::<T>().is_none();
@@ -100,7 +137,7 @@ impl<T: Real> CpuOp for Request<'_, T> {
                 part.pack(T::PRECISION, Order::RowMajor, Output::new(&mut buffer));
                 part = HostMatrix::of_bytes(cast_slice(&buffer), T::PRECISION, x.cols());
             }
-            found |= answer(&part, Output::new(labels));
+            found |= self.answer(simd, &part, Output::new(labels), &mut []);
             pass::measure(simd, &part, centres, labels, Output::uninit(out));
         }
         found
@@ -141,6 +178,10 @@ impl<T: Real> RowOp for Request<'_, T> {
             || (self.query, T::PRECISION) == (Query::Label, Precision::Single)
                 && nearest::gpu::reads_small_elements(x)
                 && matches!(self.method_for(gpu), Ok(Method::Search(_)))
+    }
+
+    fn kernels(&self, gpu: &DeviceInfo) -> Vec<Kernel> {
+        gpu::kernels_for(self.query, (self.centres.count(), self.features()), T::PRECISION, gpu)
     }
 
     fn reads_input_once(&self) -> bool {

@@ -2,7 +2,8 @@
 //! instruction set, since it sums in row order with no fused multiply-add.
 
 use super::Centres;
-use super::cpu::sums::{ByLabel, EachRow, Measure, Visit};
+pub use super::cpu::sums::Removed;
+use super::cpu::sums::{ByLabel, EachRow, Measure, Transfer, Visit};
 use crate::{HostMatrix, Output, Precision, Simd};
 
 fn each_row(simd: Simd, x: &HostMatrix<'_>, visit: impl Visit) {
@@ -22,6 +23,20 @@ pub fn add_by_label(
     sums: &mut [f64],
 ) {
     each_row(simd, x, ByLabel { labels, weights, origin, sums });
+}
+
+/// The same for rows that join a cluster or, with a negative weight, leave it. `removed` has an
+/// entry for each label.
+pub fn transfer(
+    simd: Simd,
+    x: &HostMatrix<'_>,
+    (labels, weights): (&[i32], &[f64]),
+    origin: &[f64],
+    sums: &mut [f64],
+    removed: &mut [Removed],
+) {
+    let by_label = ByLabel { labels, weights: Some(weights), origin, sums };
+    each_row(simd, x, Transfer { by_label, removed });
 }
 
 /// Writes each row's exact squared distance, as an `f64`, to the centre that it is labelled with.

@@ -33,6 +33,8 @@ pub struct Screen<T> {
     /// A row is screened as `x * bound.scale + shift`.
     pub shift: Vec<T>,
     pub bound: Bound,
+    /// How far rounding a row to `T` can move it, beyond a share of its own norm.
+    moved: f64,
     pub key: TableKey,
 }
 
@@ -126,7 +128,18 @@ impl<T: Real> Screen<T> {
             reference: 4.0 * SLACK * terms * <f64 as Real>::ROUNDOFF,
             absolute: absolute + 4.0 * SLACK * moved * farthest,
         };
-        Ok(Self { packed, shift, bound, key: TableKey::default() })
+        Ok(Self { packed, shift, bound, moved, key: TableKey::default() })
+    }
+
+    /// For trusted rows of these squared norms: the farthest that a centre of the score `best` can be,
+    /// and the nearest that one of the score `second` or more can be. Both are scaled.
+    #[inline(always)]
+    pub fn distances<V: Vector<T = T>>(&self, squared_norm: V, best: V, second: V) -> [V; 2] {
+        let (bound, zero, moved) = (&self.bound, V::of(0.0), V::of(2.0 * self.moved));
+        let reach = squared_norm.add(V::of(bound.norm_floor)).sqrt().add(V::of(bound.farthest));
+        let error = reach.mul(reach).mul_add(V::of(bound.relative), V::of(bound.absolute));
+        let upper = best.add(squared_norm).max(zero).add(error).sqrt().add(moved);
+        [upper, second.add(squared_norm).sub(error).max(zero).sqrt().sub(moved)]
     }
 
     /// Whether it is likely to decide nearly every row. The rows near a centre lead the next centre

@@ -1,6 +1,7 @@
 // Each cluster's weighted sum of rows, in double precision. A warp owns some features of one
 // cluster for one part of the rows, and picks that cluster's rows out of the labels. So there are
 // no atomics and the order is fixed. Scanning the labels costs far less than making them did.
+// The parts take turns at short runs of rows, since a large cluster's rows often lie together.
 #include "../../cuda/common.cuh"
 
 // `gpu_pass.rs` repeats THREADS and FEATURES, which is how many a thread sums.
@@ -18,7 +19,7 @@ struct Sums {
     const double* origin;
     // For each part: each cluster's sums and then its weight; last, how many labels have changed.
     double* out;
-    i64 clusters, parts, part_rows;
+    i64 clusters, parts;
     i64 team;  // threads that share a row
 };
 
@@ -29,7 +30,8 @@ ENTRY_OF(Sums, THREADS, 2) {
     const i64 warp = i64(blockIdx.x) * WARPS + threadIdx.x / WARP, chunks = (p.x.cols + team * FEATURES - 1) / (team * FEATURES);
     const i64 cluster = warp % p.clusters, chunk = warp / p.clusters % chunks, part = warp / p.clusters / chunks;
     if (part >= p.parts) return;
-    const i64 begin = part * p.part_rows, end = min(p.x.rows, begin + p.part_rows);
+    constexpr int RUN = SCAN * WARP;
+    const i64 begin = part * RUN, end = p.x.rows, period = p.parts * RUN;
     const i64 first_feature = chunk * team * FEATURES + lane % team;
     const bool counts_changes = p.previous && cluster == 0 && chunk == 0;
 
@@ -45,7 +47,9 @@ ENTRY_OF(Sums, THREADS, 2) {
 
     int listed = 0;
     i64 changes = 0;
-    for (i64 first = begin; first < end; first += SCAN * WARP) {
+    // The list holds each row's number within the part.
+    unsigned run_start = 0;
+    for (i64 first = begin; first < end; first += period, run_start += RUN) {
         int labels[SCAN];
 #pragma unroll
         for (int s = 0; s < SCAN; ++s) {
@@ -56,11 +60,11 @@ ENTRY_OF(Sums, THREADS, 2) {
         for (int s = 0; s < SCAN; ++s) {
             const i64 row = first + s * WARP + lane;
             const unsigned mine = __ballot_sync(ALL_LANES, labels[s] == cluster);
-            if (labels[s] == cluster) list[listed + __popc(mine & ((1u << lane) - 1))] = row - begin;
+            if (labels[s] == cluster) list[listed + __popc(mine & ((1u << lane) - 1))] = run_start + s * WARP + lane;
             listed += __popc(mine);
             if (counts_changes && row < end) changes += labels[s] != __ldg(p.previous + row);
         }
-        if (listed < SCAN * WARP && first + SCAN * WARP < end) continue;
+        if (listed < RUN && first + period < end) continue;
 
         __syncwarp();
         for (int next = lane / team; next < listed; next += teams * IN_FLIGHT) {
@@ -68,7 +72,8 @@ ENTRY_OF(Sums, THREADS, 2) {
             double weight[IN_FLIGHT];
 #pragma unroll
             for (int i = 0; i < IN_FLIGHT; ++i) {
-                const i64 row = begin + list[min(next + i * teams, listed - 1)];
+                const unsigned number = list[min(next + i * teams, listed - 1)];
+                const i64 row = begin + number / RUN * period + number % RUN;
                 weight[i] = p.weights ? __ldg(p.weights + row) : 1;
 #pragma unroll
                 for (int f = 0; f < FEATURES; ++f) x[i][f] = __ldg(column[f] + row * p.x.row_stride);

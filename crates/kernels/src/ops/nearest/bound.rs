@@ -22,6 +22,37 @@ const SLACK: f64 = 1.1;
 
 const ROUNDOFF: f64 = <f32 as Real>::ROUNDOFF;
 
+/// What is known of a row's true distances to the centres, once it has been labelled.
+#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Zeroable)]
+pub struct DistanceBounds {
+    /// Its own centre is no farther than this.
+    pub upper: f32,
+    /// No other centre is nearer than this, unless it repeats the row's own.
+    pub lower: f32,
+}
+
+impl DistanceBounds {
+    /// Nothing is known.
+    pub const UNKNOWN: Self = Self { upper: f32::INFINITY, lower: 0.0 };
+
+    /// Bounds stay within this range, where the definition of a label neither overflows nor underflows.
+    pub(crate) const RANGE: (f32, f32) = (1e-30, 1e30);
+
+    /// These factors move a bound past a few roundings in `f32`, and past those of the definition.
+    pub(crate) const UP: f32 = 1.0 + 8.0 * ROUNDOFF as f32;
+    pub(crate) const DOWN: f32 = 1.0 - 8.0 * ROUNDOFF as f32;
+
+    /// Rounds both outwards.
+    #[inline(always)]
+    pub(crate) fn new(upper: f64, lower: f64) -> Self {
+        let lower = lower as f32 * Self::DOWN;
+        Self {
+            upper: upper as f32 * Self::UP + Self::RANGE.0,
+            lower: if lower > Self::RANGE.1 { Self::RANGE.1 } else { lower },
+        }
+    }
+}
+
 /// The constants of one screen's bounds.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
@@ -92,5 +123,13 @@ impl Bound {
     pub fn reach(&self, upper: f32, norm: f32) -> f32 {
         const UNIT: f32 = ROUNDOFF as f32;
         upper.max(0.0).sqrt() * (1.0 + 16.0 * UNIT) + (5.0 * UNIT * norm + self.underflow)
+    }
+
+    /// If a centre's point is at least `distance` from a row's, then the centre is at least this far
+    /// from the row, in the points' scale.
+    #[inline(always)]
+    pub fn least_distance(&self, distance: f32, norm: f32) -> f32 {
+        const UNIT: f32 = ROUNDOFF as f32;
+        distance * (1.0 - 16.0 * UNIT) - (5.0 * UNIT * norm + self.underflow)
     }
 }

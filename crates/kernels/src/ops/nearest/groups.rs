@@ -33,6 +33,9 @@ const CLUSTER: (usize, f32) = (8, 0.5);
 /// than from the next centre. Such a group is split even when there are enough groups.
 const SEPARATION: f32 = 8.0;
 
+/// The centres of each group.
+pub type Grouping = Vec<Vec<u32>>;
+
 #[derive(Debug)]
 pub struct Groups {
     /// `[group][stride]`. It is empty if the one anchor is the origin.
@@ -53,18 +56,35 @@ impl Groups {
     }
 
     /// Gives `None` if the centres are few, or are spread too evenly for groups to pay.
-    pub fn clustered(points: &Points) -> Result<Option<Self>, NoMemory> {
-        let count = points.distinct.len();
-        if count <= GROUP_SIZE || !Simd::best().run(HasClusters(points)) {
-            return Ok(None);
-        }
-        let parts = Simd::best().run(Bisect(points));
+    pub fn clustered(
+        points: &Points,
+        inherited: Option<&Grouping>,
+    ) -> Result<Option<Self>, NoMemory> {
+        let has_every_centre = |grouping: &&Grouping| {
+            let mut members = grouping.concat();
+            members.sort_unstable();
+            members == points.distinct
+        };
+        let parts = match inherited.filter(has_every_centre) {
+            Some(grouping) => grouping.clone(),
+            None if points.distinct.len() > GROUP_SIZE && Simd::best().run(HasClusters(points)) => {
+                Simd::best().run(Bisect(points)).into_iter().map(|part| part.members).collect()
+            }
+            None => return Ok(None),
+        };
         let mut anchors = Scratch::try_new(parts.len(), points.stride)?;
         for (anchor, part) in anchors.as_mut_slice().chunks_exact_mut(points.stride).zip(&parts) {
-            anchor.copy_from_slice(&part.mean);
+            anchor.copy_from_slice(&mean(points, part));
         }
-        let parts = parts.into_iter().map(|part| part.members).collect();
         Ok(Some(Simd::best().run(Arrange { points, anchors, parts })))
+    }
+
+    pub fn grouping(&self) -> Grouping {
+        let members = |blocks: &Range<usize>| {
+            let slots = self.members[blocks.start * BLOCK..blocks.end * BLOCK].iter().copied();
+            slots.filter(|&member| member != PADDING).collect()
+        };
+        self.blocks.iter().map(members).collect()
     }
 
     /// The number of anchors, which is 0 if the one anchor is the origin.

@@ -27,8 +27,10 @@ pub mod points;
 
 use ferrolane_driver::process::ForkLocal;
 
+pub use self::bound::DistanceBounds;
 pub use self::cpu::{CpuSearch, batch_rows};
 use self::gpu::GpuSearch;
+pub use self::groups::Grouping;
 use self::groups::Groups;
 use self::points::{Frame, Points};
 use crate::NoMemory;
@@ -43,6 +45,7 @@ pub struct Index<T> {
     /// `None` if the centres do not form clusters.
     grouped: ForkLocal<Option<Layout>>,
     sparse: ForkLocal<cpu::SparseCentres>,
+    inherited: Option<Grouping>,
 }
 
 /// One grouping of the centres, with the operands of each screen in that order.
@@ -64,14 +67,20 @@ pub enum Effort {
 
 impl<T: Real> Index<T> {
     /// `centres` is `[centre][feature]` and finite. Gives `None` for centres that no scale brings
-    /// within the range of `f32`.
-    pub fn new(centres: &[f64], features: usize) -> Result<Option<Self>, NoMemory> {
+    /// within the range of `f32`. They keep an `inherited` grouping of the same centres, which saves
+    /// finding one.
+    pub fn new(
+        centres: &[f64],
+        features: usize,
+        inherited: Option<Grouping>,
+    ) -> Result<Option<Self>, NoMemory> {
         Ok(Points::new(centres, features)?.map(|(frame, points)| Self {
             frame,
             points,
             ungrouped: ForkLocal::new(),
             grouped: ForkLocal::new(),
             sparse: ForkLocal::new(),
+            inherited,
         }))
     }
 
@@ -102,10 +111,18 @@ impl<T: Real> Index<T> {
         Ok(self.layout(Effort::Thorough)?.groups.blocks.len() > 1)
     }
 
+    /// How the centres are grouped, if they have been.
+    pub fn grouping(&self) -> Option<Grouping> {
+        Some(self.grouped.peek()?.as_ref()?.groups.grouping())
+    }
+
     fn layout(&self, effort: Effort) -> Result<&Layout, NoMemory> {
         let layout = |groups| Layout { groups, cpu: ForkLocal::new(), gpu: ForkLocal::new() };
         if effort == Effort::Thorough {
-            let make = || Groups::clustered(&self.points).map(|groups| groups.map(layout));
+            let make = || {
+                Groups::clustered(&self.points, self.inherited.as_ref())
+                    .map(|groups| groups.map(layout))
+            };
             if let Some(grouped) = self.grouped.get_or_try_init(make)? {
                 return Ok(grouped);
             }

@@ -15,13 +15,13 @@ const RESCALE: f64 = f64::from_bits((1023 + 600) << 52);
 
 /// The least sum of `features` squares in `T` that underflow cannot have taken a digit from.
 #[inline(always)]
-fn lowest_accurate<T: Real>(features: usize) -> f64 {
+pub fn lowest_accurate<T: Real>(features: usize) -> f64 {
     features as f64 * T::TINY / T::ROUNDOFF
 }
 
 /// The Euclidean distance, even if its square overflows or underflows.
 #[inline(always)]
-fn distance(row: &[f64], centre: &[f64]) -> f64 {
+pub fn distance(row: &[f64], centre: &[f64]) -> f64 {
     let squared = exact::squared_distance(row, centre);
     if (lowest_accurate::<f64>(row.len())..f64::INFINITY).contains(&squared) {
         return squared.sqrt();

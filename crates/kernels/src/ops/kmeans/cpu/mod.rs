@@ -9,15 +9,15 @@ pub mod unscreened;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-pub use distances::{Transform, redo_extreme_distances};
+pub use distances::{Transform, distance, lowest_accurate, redo_extreme_distances};
 
 use super::Centres;
 use super::screen::Screen;
 use crate::cpu::panel::{self, GROUP};
-use crate::cpu::simd::{MAX_LANES, Real, Vector, Vectorised, low_bits};
+use crate::cpu::simd::{MAX_LANES, Real, Vector, Vectorised, lanes_of, low_bits};
 use crate::data::NonFinite;
 use crate::data::{HostMatrix, Order};
-use crate::ops::nearest::exact;
+use crate::ops::nearest::{DistanceBounds, exact};
 
 /// From this many centres, and up to this many features, a panel pays even for one row.
 const ALWAYS_SCREENED: (usize, usize) = (64, 128);
@@ -28,6 +28,8 @@ pub struct Assign<'a, T> {
     screen: &'a Screen<T>,
     x: &'a HostMatrix<'a>,
     labels: &'a mut [MaybeUninit<i32>],
+    /// Empty, or set for each row that the screen decides.
+    bounds: &'a mut [DistanceBounds],
     /// A row that needs a second look.
     row: Vec<f64>,
     /// A vector of such rows, as `[feature][row]`.
@@ -97,12 +99,14 @@ impl<'a, T: Real> Assign<'a, T> {
         screen: &'a Screen<T>,
         x: &'a HostMatrix<'a>,
         labels: &'a mut [MaybeUninit<i32>],
+        bounds: &'a mut [DistanceBounds],
     ) -> Self {
         Self {
             centres,
             screen,
             x,
             labels,
+            bounds,
             row: Vec::new(),
             columns: Vec::new(),
             found: NonFinite::default(),
@@ -133,11 +137,20 @@ impl<'a, T: Real> Assign<'a, T> {
         let threshold = best_two.best.add(bound.margin(squared_norms));
         let trusted =
             squared_norms.at_most(V::of(bound.trusted)) & threshold.at_most(V::of(T::HUGE));
-        Verdict {
-            undecided: (best_two.second.at_most(threshold) | !trusted) & low_bits(rows),
-            trusted,
-            threshold,
+        let undecided = (best_two.second.at_most(threshold) | !trusted) & low_bits(rows);
+        if !self.bounds.is_empty() {
+            let [upper, lower] =
+                self.screen.distances(squared_norms, best_two.best, best_two.second);
+            let (upper, lower, unit) = (upper.to_array(), lower.to_array(), bound.scale.recip());
+            let mut found = [DistanceBounds::UNKNOWN; MAX_LANES];
+            for lane in 0..V::LANES {
+                found[lane] =
+                    DistanceBounds::new(upper[lane].into() * unit, lower[lane].into() * unit);
+            }
+            lanes_of(undecided).for_each(|lane| found[lane] = DistanceBounds::UNKNOWN);
+            self.bounds[first_row..][..rows].copy_from_slice(&found[..rows]);
         }
+        Verdict { undecided, trusted, threshold }
     }
 
     /// Whether measuring a whole vector of rows against every centre is faster than measuring `rows`

@@ -62,6 +62,37 @@ impl Visit for ByLabel<'_> {
     }
 }
 
+/// The same for rows that join a cluster or, with a negative weight, leave it.
+pub struct Transfer<'a> {
+    pub by_label: ByLabel<'a>,
+    pub removed: &'a mut [Removed],
+}
+
+/// What has been taken out of one cluster's sums, and so is left in them as rounding.
+#[derive(Clone, Copy, Debug, Default, bytemuck::Zeroable)]
+pub struct Removed {
+    /// The total weight.
+    pub weight: f64,
+    /// The total of each row's largest weighted offset.
+    pub offsets: f64,
+}
+
+impl Visit for Transfer<'_> {
+    #[inline(always)]
+    fn row<T: Real>(&mut self, row: usize, values: &[T]) {
+        self.by_label.row(row, values);
+        let ByLabel { labels, weights, origin, .. } = self.by_label;
+        if let Some(weight) = weights.map(|weights| -weights[row]).filter(|&weight| weight > 0.0) {
+            // As integers, whose maximum the compiler may take in any order.
+            let bits =
+                values.iter().zip(origin).map(|(&x, origin)| (x.into() - origin).abs().to_bits());
+            let removed = &mut self.removed[labels[row] as usize];
+            removed.offsets += weight * f64::from_bits(bits.fold(0, u64::max));
+            removed.weight += weight;
+        }
+    }
+}
+
 /// Writes each row's exact squared distance to the centre that it is labelled with.
 pub struct Measure<'a> {
     pub centres: &'a Centres,

@@ -18,8 +18,8 @@ use self::confirm::Confirm;
 pub use self::operands::Operands;
 use self::shortlist::Shortlists;
 pub use self::sparse::SparseCentres;
-use super::Index;
 use super::groups::{BLOCK, Groups, PADDING};
+use super::{DistanceBounds, Index};
 use crate::cpu::panel::{RowTile, RowTiles};
 use crate::cpu::simd::integer::Products;
 use crate::cpu::simd::{Real, Vector, Vectorised, lanes_of};
@@ -31,6 +31,10 @@ const BATCH_BYTES: usize = 192 << 10;
 
 /// The fewest and the most rows in a batch.
 const BATCH_ROWS: (usize, usize) = (12, 384);
+
+/// To bound the second nearest centre, the search looks this many times as far as the nearest. More
+/// lets a fit skip a row for longer; less rules out more centres.
+const STRETCH: f32 = 1.25;
 
 /// The rows that the search takes at a time. It is slower on fewer.
 pub fn batch_rows(features: usize) -> usize {
@@ -46,15 +50,17 @@ pub struct CpuSearch<'a, T> {
 }
 
 impl<T: Real> CpuSearch<'_, T> {
-    /// Writes the nearest centre of each row of `x`, on this thread.
+    /// Writes the nearest centre of each row of `x`, on this thread. Unless `bounds` is empty, it also
+    /// sets those that it can for each row.
     pub fn label(
         &self,
         simd: Simd,
         x: &HostMatrix<'_>,
         labels: &mut [MaybeUninit<i32>],
+        bounds: &mut [DistanceBounds],
     ) -> NonFinite {
         assert!(x.cols() == self.index.points.features && labels.len() == x.rows());
-        simd.run(Label { search: self, simd, x, labels })
+        simd.run(Label { search: self, simd, x, labels, bounds })
     }
 }
 
@@ -83,6 +89,7 @@ struct Label<'a, T> {
     simd: Simd,
     x: &'a HostMatrix<'a>,
     labels: &'a mut [MaybeUninit<i32>],
+    bounds: &'a mut [DistanceBounds],
 }
 
 impl<T: Real> Vectorised<f32> for Label<'_, T> {
@@ -90,14 +97,14 @@ impl<T: Real> Vectorised<f32> for Label<'_, T> {
 
     #[inline(always)]
     fn run<V: Vector<T = f32>>(self) -> NonFinite {
-        let Self { search, simd, x, labels } = self;
+        let Self { search, simd, x, labels, bounds } = self;
         let features = x.cols();
         let height = x.rows().div_ceil(x.rows().div_ceil(batch_rows(features)).max(1)).max(1);
         let mut sweep = Sweep {
             search,
             simd,
             batch: Batch::new(search, height),
-            shortlists: Shortlists::new(height),
+            shortlists: Shortlists::new(height, if bounds.is_empty() { 1.0 } else { STRETCH }),
             confirm: Confirm::new(search),
             nearest: vec![PADDING; height],
             eligible: Vec::new(),
@@ -129,6 +136,9 @@ impl<T: Real> Vectorised<f32> for Label<'_, T> {
                         PADDING => sweep.confirm.among_all(rows.get(row), &mut found),
                         centre => centre,
                     } as i32);
+                }
+                if !bounds.is_empty() {
+                    sweep.write_bounds(&mut bounds[tile.first_row + first..][..rows.len()]);
                 }
             }
         }
@@ -182,6 +192,18 @@ impl<T: Real> Sweep<'_, T> {
             }
         }
         self.settle::<V>(rows);
+    }
+
+    #[inline(always)]
+    fn write_bounds(&self, bounds: &mut [DistanceBounds]) {
+        let (bound, unit) = (&self.search.operands.bound, self.search.index.frame.scale.recip());
+        for (row, (bounds, &nearest)) in bounds.iter_mut().zip(&self.nearest).enumerate() {
+            if nearest != PADDING {
+                let (upper, lower) = self.shortlists.bounds(row, nearest);
+                let lower = bound.least_distance(lower, self.batch.factors[row].norm);
+                *bounds = DistanceBounds::new(f64::from(upper) * unit, f64::from(lower) * unit);
+            }
+        }
     }
 
     /// Makes those rows eligible that are not at home in `group`, unless its plane rules it out.
@@ -242,7 +264,7 @@ impl<T: Real> Sweep<'_, T> {
     fn screen<V: Vector<T = f32>>(&mut self, group: usize, block: usize) {
         let (operands, batch) = (self.search.operands, &self.batch);
         let products = &mut self.products[..self.chosen.len()];
-        self.simd.multiply(Products {
+        self.simd.multiply::<2>(Products {
             rows: batch.integers.as_slice(),
             stride: self.search.index.points.stride,
             chosen: &self.chosen,

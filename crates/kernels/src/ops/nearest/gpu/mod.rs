@@ -24,7 +24,7 @@ use super::bound::Bound;
 use super::groups::Groups;
 use crate::cpu::simd::Real;
 use crate::cuda::{DeviceMatrix, Launch, Matrix, Pair, kernels};
-use crate::{DType, TABLES, Tables};
+use crate::{DType, Precision, TABLES, Tables};
 
 static ANCHORS: Pair = kernels!("anchors");
 static ORDER: Kernel = kernels!("order", "_f32");
@@ -70,6 +70,19 @@ pub fn suits(centres: usize, features: usize, gpu: Option<&DeviceInfo>) -> bool 
             && Shape::new(usize::MAX, features, gpu).shared_bytes() <= gpu.max_shared_memory
     };
     centres >= MIN_CENTRES && FEATURES.contains(&features) && gpu.is_none_or(is_able)
+}
+
+/// The kernels that a search of such a model is likely to launch.
+pub fn kernels_for(
+    centres: usize,
+    features: usize,
+    precision: Precision,
+    gpu: &DeviceInfo,
+) -> Vec<Kernel> {
+    let Shape { is_hopper, variant, .. } = Shape::new(centres, features, gpu);
+    let pairs = [SCREENS[variant as usize][usize::from(is_hopper)], ANCHORS, CONFIRM, [ORDER; 2]];
+    let pairs = pairs.into_iter().chain((variant == Variant::Wide).then_some(HALVES));
+    pairs.map(|pair| pair[precision as usize]).collect()
 }
 
 /// Whether the kernels read `x` as it is, though its elements are smaller than `f32`.

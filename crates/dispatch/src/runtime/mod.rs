@@ -1,5 +1,7 @@
 //! A set of settings, and the GPUs and measurements that go with it.
 
+mod warm_up;
+
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
@@ -7,6 +9,7 @@ use ferrolane_alloc::{AllocError, Allocator, PointerError, Unavailable, lock};
 use ferrolane_driver::process::ForkLocal;
 use rustc_hash::FxHashMap;
 
+use self::warm_up::WarmUp;
 use crate::config::{Config, Device, MAX_THREADS, init_logging};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -23,7 +26,15 @@ pub struct Runtime {
     pub(crate) threads: usize,
     pub(crate) assume_finite: bool,
     #[cfg(feature = "simulator")]
-    pub(crate) prefers_gpu: bool,
+    pub(crate) prefers_gpu: Option<Preference>,
+}
+
+/// When a test has `auto` take the GPU, whatever the planner would say.
+#[cfg(feature = "simulator")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Preference {
+    AtOnce,
+    OnceWarm,
 }
 
 #[derive(Debug)]
@@ -39,6 +50,7 @@ struct State {
     /// By ordinal.
     gpus: RwLock<FxHashMap<u32, Started>>,
     starting: Mutex<()>,
+    warm_up: Arc<WarmUp>,
 }
 
 type Started = std::result::Result<Arc<Engine>, (Error, Instant)>;
@@ -60,7 +72,7 @@ impl Runtime {
             threads: config.threads.clamp(1, MAX_THREADS),
             assume_finite: false,
             #[cfg(feature = "simulator")]
-            prefers_gpu: false,
+            prefers_gpu: None,
             shared: Arc::new(Shared { config, allocator, state: ForkLocal::new() }),
         }
     }
@@ -91,7 +103,14 @@ impl Runtime {
     #[cfg(feature = "simulator")]
     #[doc(hidden)]
     pub fn preferring_gpu(&self) -> Self {
-        Self { prefers_gpu: true, ..self.clone() }
+        Self { prefers_gpu: Some(Preference::AtOnce), ..self.clone() }
+    }
+
+    /// A clone under which `auto` always warms the GPU up, and takes it once it is warm.
+    #[cfg(feature = "simulator")]
+    #[doc(hidden)]
+    pub fn preferring_warm_gpu(&self) -> Self {
+        Self { prefers_gpu: Some(Preference::OnceWarm), ..self.clone() }
     }
 
     /// The settings that it was made with.

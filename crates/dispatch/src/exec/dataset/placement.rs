@@ -1,0 +1,220 @@
+//! The one place that routes a fit, moves it to the GPU, falls back to the CPU, and records the call.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ferrolane_driver::{DeviceInfo, Kernel};
+
+use super::{Dataset, Record};
+use crate::call::{self, Call, Reason, Route};
+use crate::config::Device;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::exec::gpu::{GpuSession, Rows, staged_for_upload};
+use crate::exec::route::{Candidate, choose};
+use crate::exec::workers::Workers;
+use crate::input::Input;
+use crate::planner::{self, Estimate, Fit, Kind, Options};
+use crate::runtime::Runtime;
+
+/// A fit on the CPU is planned again after this long, and then each time that its age has doubled.
+const FIRST_REVIEW: Duration = Duration::from_millis(100);
+
+/// Measures a fit for a GPU, or with `None` for one that has yet to be started.
+pub type Size<'a> = &'a dyn Fn(Option<&DeviceInfo>) -> Fit;
+
+/// A fit that has yet to be given a device.
+#[derive(Clone, Copy)]
+pub struct Unplaced<'a> {
+    pub runtime: &'a Runtime,
+    /// The name under which it is recorded.
+    pub method: &'static str,
+    pub weights: Option<&'a [f64]>,
+    pub workers: Workers<'a>,
+}
+
+impl Unplaced<'_> {
+    /// Runs `fit` on the device that suits `x`. It has no `size` if only the CPU has its method.
+    ///
+    /// Under `auto`, `fit` is called again if it moves to the GPU, and again if the GPU fails. It may
+    /// carry on from where it was.
+    pub fn run<T>(
+        &self,
+        x: &Input<'_>,
+        size: Option<Size<'_>>,
+        mut fit: impl FnMut(&Dataset<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (began, Self { runtime, workers, .. }) = (Instant::now(), *self);
+        let compile = |gpu: &GpuSession<'_>| {
+            let kernels = size.map(|size| size(Some(gpu.engine().gpu())).kernels);
+            gpu.engine().load(kernels.unwrap_or_default(), runtime.threads);
+        };
+        let x = match x {
+            Input::Host(x) => Rows::Host(*x),
+            Input::Device(x) => {
+                let (gpu, x) = GpuSession::beside(runtime, x, workers)?;
+                compile(&gpu);
+                return self.run_at(Rows::Gpu(x), Some(&gpu), Reason::InputOnGpu, began, fit);
+            }
+        };
+        let Some(size) = size else { return self.run_at(x, None, Reason::CpuOnly, began, fit) };
+        let planned = PlannedFit::new(runtime, size, None);
+        let choice = choose(runtime, &planned, workers.cancellation)?;
+        let (mut reason, mut learns_from) = (choice.reason, choice.options.map(|_| size));
+
+        let engine = match choice.engine {
+            Some(engine) => engine,
+            None => {
+                let may_move =
+                    planned.can_move() && runtime.device == Device::Auto && runtime.may_use_gpu();
+                let reviews = Reviews::new(runtime, &reason);
+                let outcome = self.attempt(
+                    x,
+                    None,
+                    may_move.then_some(&reviews),
+                    reason,
+                    learns_from,
+                    &mut fit,
+                );
+                let Some(engine) = reviews.moves_to.take() else {
+                    return self.finish(x, began, outcome?);
+                };
+                tracing::info!("{} moves to the GPU", self.method);
+                (reason, learns_from) = (Reason::Faster, None);
+                engine
+            }
+        };
+        let outcome = GpuSession::new(engine, workers).and_then(|gpu| {
+            compile(&gpu);
+            self.attempt(x, Some(&gpu), None, reason, learns_from, &mut fit)
+        });
+        match outcome {
+            Err(Error::Gpu(error)) if runtime.device == Device::Auto => {
+                tracing::info!("{} falls back to the CPU: {error}", self.method);
+                self.run_at(x, None, Reason::GpuFailed(error), began, fit)
+            }
+            outcome => self.finish(x, began, outcome?),
+        }
+    }
+
+    /// Runs `fit` on rows that have been placed, and records the call.
+    pub fn run_at<T>(
+        &self,
+        x: Rows<'_>,
+        gpu: Option<&GpuSession<'_>>,
+        reason: Reason,
+        began: Instant,
+        fit: impl FnOnce(&Dataset<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.finish(x, began, self.attempt(x, gpu, None, reason, None, fit)?)
+    }
+
+    /// Runs `fit` on one device. The planner learns from its time, if it has a `planned` size.
+    fn attempt<T>(
+        &self,
+        x: Rows<'_>,
+        gpu: Option<&GpuSession<'_>>,
+        reviews: Option<&Reviews<'_>>,
+        reason: Reason,
+        planned: Option<Size<'_>>,
+        fit: impl FnOnce(&Dataset<'_>) -> Result<T>,
+    ) -> Result<(T, Record)> {
+        let (Self { runtime, weights, workers, .. }, engine) = (*self, gpu.map(GpuSession::engine));
+        let (began, setups) = (Instant::now(), engine.map(Engine::setups));
+        let record = RefCell::new(Record { route: None, reason, size: None });
+        let data =
+            Dataset { x, weights, gpu, workers, simd: runtime.config().simd, record, reviews };
+        let (result, mut record) = (fit(&data)?, data.record.into_inner());
+        let is_typical = setups == engine.map(Engine::setups) && !runtime.is_warming_up();
+        if let (Some(planned), Some(route), true) = (planned, record.route, is_typical) {
+            let size = record.size.take().unwrap_or_else(|| planned(engine.map(Engine::gpu)));
+            let cpu = size.on_cpu(runtime.threads, runtime.config().simd);
+            runtime.planner().learn(&options(runtime, cpu, &size, engine), route, began.elapsed());
+        }
+        Ok((result, record))
+    }
+
+    fn finish<T>(&self, x: Rows<'_>, began: Instant, (result, record): (T, Record)) -> Result<T> {
+        let (method, rows, route) = (self.method, x.shape().0, record.route.unwrap_or(Route::Cpu));
+        call::record(Call { method, rows, route, reason: record.reason, elapsed: began.elapsed() });
+        Ok(result)
+    }
+}
+
+fn options(runtime: &Runtime, cpu: Estimate, size: &Fit, engine: Option<&Engine>) -> Options {
+    Options { cpu, gpu: size.on_gpu(runtime.threads, engine), spare: 0.0, shape: None }
+}
+
+/// A fit, or the rest of one, as the planner sees it.
+struct PlannedFit<'a> {
+    runtime: &'a Runtime,
+    size: Size<'a>,
+    cpu: Estimate,
+    kind: Kind,
+}
+
+impl<'a> PlannedFit<'a> {
+    /// `pace` is the share of its estimated time that the CPU has taken so far.
+    fn new(runtime: &'a Runtime, size: Size<'a>, pace: Option<f64>) -> Self {
+        let fit = size(None);
+        let cpu = fit.on_cpu(runtime.threads, runtime.config().simd);
+        Self { runtime, size, cpu: pace.map_or(cpu, |pace| cpu.at_pace(pace)), kind: fit.kind }
+    }
+}
+
+impl Candidate for PlannedFit<'_> {
+    fn is_small(&self) -> bool {
+        planner::is_small(self.cpu)
+    }
+
+    fn options(&self, engine: Option<&Engine>) -> Option<(Options, usize)> {
+        let size = (self.size)(engine.map(Engine::gpu));
+        let pinned = staged_for_upload(size.uploaded as usize, self.runtime.threads);
+        Some((options(self.runtime, self.cpu, &size, engine), pinned))
+    }
+
+    fn kernels(&self, gpu: &DeviceInfo) -> Vec<Kernel> {
+        (self.size)(Some(gpu)).kernels
+    }
+
+    fn can_move(&self) -> bool {
+        self.kind == Kind::IterativeFit
+    }
+}
+
+/// When a fit on the CPU is to be planned again, and the outcome.
+pub struct Reviews<'a> {
+    runtime: &'a Runtime,
+    began: Instant,
+    /// The fit's age at the next review, or `None` if that is at the end of the warm-up.
+    due: Cell<Option<Duration>>,
+    moves_to: Cell<Option<Arc<Engine>>>,
+}
+
+impl<'a> Reviews<'a> {
+    fn new(runtime: &'a Runtime, reason: &Reason) -> Self {
+        let due = Cell::new((*reason != Reason::GpuStarting).then_some(FIRST_REVIEW));
+        Self { runtime, began: Instant::now(), due, moves_to: Cell::new(None) }
+    }
+
+    pub(super) fn review(&self, data: &Dataset<'_>, done: Size<'_>, left: Size<'_>) -> Result<()> {
+        let (runtime, age) = (self.runtime, self.began.elapsed());
+        if self.due.get().map_or_else(|| runtime.is_warming_up(), |due| age < due) {
+            return Ok(());
+        }
+        let pace =
+            age.as_secs_f64() / done(None).on_cpu(runtime.threads, runtime.config().simd).seconds;
+        let choice = choose(
+            runtime,
+            &PlannedFit::new(runtime, left, Some(pace)),
+            data.workers.cancellation,
+        )?;
+        self.due.set((choice.reason != Reason::GpuStarting).then_some(2 * age));
+        data.because(choice.reason);
+        let moves = choice.engine.is_some();
+        self.moves_to.set(choice.engine);
+        // The error only unwinds the solver; `Unplaced::run` sees why.
+        if moves { Err(Error::Interrupted) } else { Ok(()) }
+    }
+}
