@@ -143,20 +143,13 @@ impl Part<'_> {
                 return Ok(());
             }
             let (run, before) = (first..x.rows().min(first + height), in_doubt.len());
-            // The rows are listed with no branch, since nothing predicts which they are.
-            in_doubt.resize(before + run.len(), 0);
-            let mut end = before;
-            for ((row, &label), bounds) in
-                run.clone().zip(&self.labels[first..]).zip(&mut self.bounds[first..])
-            {
-                in_doubt[end] = row;
-                end += usize::from(!self.drifts[label as usize].update(bounds));
-            }
-            if (end - before) as f64 > dense_share * run.len() as f64 {
+            let (labels, bounds) = (&self.labels[run.clone()], &mut self.bounds[run.clone()]);
+            Drift::update(self.data.simd, self.drifts, (first, labels), bounds, &mut in_doubt);
+            if (in_doubt.len() - before) as f64 > dense_share * run.len() as f64 {
                 self.relabel(&x.slice(run.clone()), run.clone());
-                end = before;
+                in_doubt.truncate(before);
             }
-            in_doubt.truncate(end);
+            let end = in_doubt.len();
             if end >= height || end > 0 && run.end == x.rows() {
                 let words = (end * row_bytes).div_ceil(size_of::<u64>());
                 if copy.len() < words {

@@ -10,7 +10,7 @@ mod portable;
 mod x86;
 
 use std::fmt;
-use std::ops::{Add, Mul};
+use std::ops::{Add, Mul, Range};
 
 use crate::data::Scalar;
 
@@ -152,6 +152,21 @@ macro_rules! real {
 real!(f32, F32x4, F32x8, F32x16);
 real!(f64, F64x2, F64x4, F64x8);
 
+/// Combines the lanes of each of `LANES` vectors by one of [`Vector`]'s methods, in a tree.
+macro_rules! fold_each {
+    ($rows:ident, $combine:ident) => { fold_each!($rows, $combine, 8 4 2 1) };
+    ($rows:ident, $combine:ident, $($pairs:literal)*) => {{
+        let mut rows = $rows;
+        $(if Self::LANES > $pairs {
+            for i in 0..$pairs {
+                let (even, odd) = rows[2 * i].unzip(rows[2 * i + 1]);
+                rows[i] = even.$combine(odd);
+            }
+        })*
+        rows[0]
+    }};
+}
+
 /// A register's worth of `T`. The pointer methods need `LANES` (or `count`) valid elements.
 pub trait Vector: Copy {
     type T: Real;
@@ -255,19 +270,27 @@ pub trait Vector: Copy {
 
     /// Lane `i` of the result is the sum of the lanes of `rows[i]`.
     #[inline(always)]
-    fn sum_each(mut rows: [Self; MAX_LANES]) -> Self {
-        macro_rules! stages {
-            ($($pairs:literal)*) => {$(
-                if Self::LANES > $pairs {
-                    for i in 0..$pairs {
-                        let (even, odd) = rows[2 * i].unzip(rows[2 * i + 1]);
-                        rows[i] = even.add(odd);
-                    }
-                }
-            )*};
+    fn sum_each(rows: [Self; MAX_LANES]) -> Self {
+        fold_each!(rows, add)
+    }
+
+    /// Lane `i` of the result is the greatest of the lanes of `rows[i]`.
+    #[inline(always)]
+    fn greatest_of_each(rows: [Self; MAX_LANES]) -> Self {
+        fold_each!(rows, max)
+    }
+}
+
+/// Appends to `list` those of `range` for which `is_wanted` holds. Nothing predicts which they are,
+/// so each test only sets a bit.
+#[inline(always)]
+pub fn list_where(range: Range<usize>, list: &mut Vec<usize>, is_wanted: impl Fn(usize) -> bool) {
+    for first in range.clone().step_by(u64::BITS as usize) {
+        let mut mask = 0_u64;
+        for bit in 0..(range.end - first).min(u64::BITS as usize) {
+            mask |= u64::from(is_wanted(first + bit)) << bit;
         }
-        stages!(8 4 2 1);
-        rows[0]
+        list.extend(lanes_of(mask).map(|bit| first + bit));
     }
 }
 

@@ -3,6 +3,8 @@
 //! Hamerly lowers the bound on the other centres by the longest move of any. Here only the moves of
 //! the centres near the row's own count, since the triangle inequality bounds the rest afresh.
 
+use crate::Simd;
+use crate::cpu::simd::{MAX_LANES, Vector, Vectorised, lanes_of};
 use crate::ops::nearest::DistanceBounds;
 
 /// The numbers of nearest other centres that are tried as the near ones. The last stands for all.
@@ -12,10 +14,10 @@ const NEIGHBOURS: [usize; 8] = [0, 1, 2, 4, 8, 16, 32, usize::MAX];
 #[derive(Clone, Copy, Debug, bytemuck::Zeroable)]
 pub struct Drift {
     own_move: f32,
-    /// For each of [`NEIGHBOURS`], the longest move among that many.
-    near_moves: [f32; NEIGHBOURS.len()],
+    /// For each of [`NEIGHBOURS`], the longest move among that many. They repeat to fill a vector.
+    near_moves: [f32; MAX_LANES],
     /// For each, the least distance from this centre to one that is not among them.
-    far_distances: [f32; NEIGHBOURS.len()],
+    far_distances: [f32; MAX_LANES],
 }
 
 impl Drift {
@@ -40,10 +42,13 @@ impl Drift {
             let distance = others.get(count).map_or(f64::INFINITY, |other: &(f64, f64)| other.0);
             DistanceBounds::new(0.0, distance).lower
         };
+        let repeated = |levels: [f32; NEIGHBOURS.len()]| {
+            std::array::from_fn(|lane| levels[lane % levels.len()])
+        };
         Self {
             own_move: rounded_up(moves[own]),
-            near_moves: NEIGHBOURS.map(near_move),
-            far_distances: NEIGHBOURS.map(far_distance),
+            near_moves: repeated(NEIGHBOURS.map(near_move)),
+            far_distances: repeated(NEIGHBOURS.map(far_distance)),
         }
     }
 
@@ -53,22 +58,82 @@ impl Drift {
         self.far_distances[0] == 0.0
     }
 
-    /// Makes the bounds of one of its rows true after the step. Returns whether they prove that the
-    /// row's label is unchanged.
-    #[inline(always)]
-    pub fn update(&self, bounds: &mut DistanceBounds) -> bool {
-        let upper = (bounds.upper + self.own_move) * DistanceBounds::UP;
-        let mut lowers = [0.0; NEIGHBOURS.len()];
-        for (level, lower) in lowers.iter_mut().enumerate() {
-            let near = bounds.lower - self.near_moves[level];
-            let far = self.far_distances[level] - upper;
-            *lower = if near < far { near } else { far };
-        }
-        let greater = |a: f32, b: f32| if a > b { a } else { b };
-        let halves: [f32; 4] =
-            std::array::from_fn(|level| greater(lowers[level], lowers[level + 4]));
-        let lower = greater(greater(halves[0], halves[2]), greater(halves[1], halves[3]));
-        *bounds = DistanceBounds { upper, lower: greater(lower, 0.0) * DistanceBounds::DOWN };
-        upper < bounds.lower
+    /// Makes the `bounds` of some rows true after the step, given the `drifts` of all the clusters.
+    /// Appends to `in_doubt` each row whose label may have changed, counting from `first_row`.
+    pub fn update(
+        simd: Simd,
+        drifts: &[Self],
+        (first_row, labels): (usize, &[i32]),
+        bounds: &mut [DistanceBounds],
+        in_doubt: &mut Vec<usize>,
+    ) {
+        simd.run(Update { drifts, first_row, labels, bounds, in_doubt });
     }
+}
+
+struct Update<'a> {
+    drifts: &'a [Drift],
+    first_row: usize,
+    labels: &'a [i32],
+    bounds: &'a mut [DistanceBounds],
+    in_doubt: &'a mut Vec<usize>,
+}
+
+/// The rows that are updated together, with a bit of a mask for each.
+const TOGETHER: usize = u64::BITS as usize;
+
+impl Vectorised<f32> for Update<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<V: Vector<T = f32>>(self) {
+        let Self { drifts, first_row, labels, bounds, in_doubt } = self;
+        let runs = labels.chunks(TOGETHER).zip(bounds.chunks_mut(TOGETHER));
+        for (first, (labels, bounds)) in (first_row..).step_by(TOGETHER).zip(runs) {
+            let mask =
+                if let (Ok(labels), Ok(bounds)) = (labels.try_into(), (&mut *bounds).try_into()) {
+                    update::<V>(drifts, labels, bounds)
+                } else {
+                    let (mut padded, len) = (([0; TOGETHER], [bounds[0]; TOGETHER]), labels.len());
+                    padded.0[..len].copy_from_slice(labels);
+                    padded.1[..len].copy_from_slice(bounds);
+                    let mask = update::<V>(drifts, &padded.0, &mut padded.1);
+                    bounds.copy_from_slice(&padded.1[..len]);
+                    mask & !(u64::MAX << len)
+                };
+            in_doubt.extend(lanes_of(mask).map(|bit| first + bit));
+        }
+    }
+}
+
+/// Returns a bit for each row that is in doubt.
+#[inline(always)]
+fn update<V: Vector<T = f32>>(
+    drifts: &[Drift],
+    labels: &[i32; TOGETHER],
+    bounds: &mut [DistanceBounds; TOGETHER],
+) -> u64 {
+    let (mut uppers, mut lowers, mut mask) = ([0.0; TOGETHER], [0.0; TOGETHER], 0);
+    for ((upper, bounds), &label) in uppers.iter_mut().zip(&*bounds).zip(labels) {
+        *upper = (bounds.upper + drifts[label as usize].own_move) * DistanceBounds::UP;
+    }
+    for first in (0..TOGETHER).step_by(V::LANES) {
+        // Each level of neighbours gives a lower bound, and the best of them is kept.
+        let mut by_level = [V::of(0.0); MAX_LANES];
+        for (row, best) in (first..first + V::LANES).zip(&mut by_level) {
+            let drift = &drifts[labels[row] as usize];
+            for level in (0..NEIGHBOURS.len()).step_by(V::LANES) {
+                let near = V::splat(bounds[row].lower).sub(V::read(&drift.near_moves[level..]));
+                let far = V::read(&drift.far_distances[level..]).sub(V::splat(uppers[row]));
+                *best = best.max(near.min(far));
+            }
+        }
+        let lower = V::greatest_of_each(by_level).mul(V::splat(DistanceBounds::DOWN));
+        lower.write(&mut lowers[first..]);
+        mask |= u64::from(lower.at_most(V::read(&uppers[first..]))) << first;
+    }
+    for ((bounds, upper), lower) in bounds.iter_mut().zip(uppers).zip(lowers) {
+        *bounds = DistanceBounds { upper, lower };
+    }
+    mask
 }

@@ -1,19 +1,23 @@
 //! A step of k-means++ over one block of rows, on this thread.
 
+use std::hint::select_unpredictable;
 use std::marker::PhantomData;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::distance_slack;
 use super::sketch::{Screen, Sketch};
-use crate::cpu::simd::{MAX_LANES, Real, Vector, Vectorised, lanes_of, low_bits};
+use crate::cpu::simd::{Real, Vector, Vectorised, lanes_of, list_where, prefetch};
 use crate::data::Scalar;
 use crate::ops::kmeans::Centres;
 use crate::ops::kmeans::cpu::{distance, lowest_accurate};
 use crate::{HostMatrix, NoMemory, Output, Precision, Simd};
 
-/// Rows are copied for measuring about this many bytes at a time, which stay in the nearest cache.
+/// Rows are measured about this many bytes at a time, which stay in the nearest cache.
 const TILE_BYTES: usize = 16 << 10;
+
+/// Rows are fetched about this many bytes before they are measured.
+const AHEAD_BYTES: usize = 4096;
 
 /// The rows that are measured side by side, so that no addition waits for the one before.
 const TOGETHER: usize = 4;
@@ -84,10 +88,10 @@ impl Block {
         let count = self.squared_distances.len().checked_div(self.improved.len()).unwrap_or(1);
         for (&row, squared) in self.improved.iter().zip(self.squared_distances.chunks_exact(count))
         {
-            if squared[candidate] < self.closest[row as usize] {
-                (self.closest[row as usize], self.owners[row as usize]) =
-                    (squared[candidate], index);
-            }
+            let (closest, owner) =
+                (&mut self.closest[row as usize], &mut self.owners[row as usize]);
+            *owner = select_unpredictable(squared[candidate] < *closest, index, *owner);
+            *closest = closest.min(squared[candidate]);
         }
     }
 }
@@ -97,7 +101,8 @@ pub struct Step<'a> {
     simd: Simd,
     precision: Precision,
     candidates: &'a Centres,
-    /// The same in the input's precision, as `[vector of candidates][feature][lane]`.
+    /// The same in the input's precision, as `[vector of candidates][feature][lane]`. The last fills
+    /// the spare lanes.
     by_lane: Vec<u64>,
     /// For each centre, the squared distance within which no candidate can be nearer to its rows.
     safe_within: Vec<f64>,
@@ -128,7 +133,8 @@ impl<'a> Step<'a> {
             (candidates.count(), chosen.features, simd.width() / size_of::<T>());
         let values: Vec<T> = candidates.values().iter().map(|&value| T::from_f64(value)).collect();
         let mut by_lane = NoMemory::zeroed(count.div_ceil(lanes) * features, simd.width() / 8)?;
-        for (index, candidate) in values.chunks_exact(features).enumerate() {
+        for index in 0..count.next_multiple_of(lanes) {
+            let candidate = &values[index.min(count - 1) * features..][..features];
             let slots =
                 &mut cast_slice_mut::<_, T>(&mut by_lane)[index / lanes * lanes * features..];
             slots[index % lanes..]
@@ -147,7 +153,7 @@ impl<'a> Step<'a> {
             let gaps = simd.run::<T, _>(Gaps { step: &step, rows });
             let share = (2.0 * distance_slack::<T>(features)).powi(-2);
             let least = |gaps: &[f64]| gaps.iter().copied().fold(f64::MAX, f64::min) * share;
-            step.safe_within = gaps.chunks_exact(count).map(least).collect();
+            step.safe_within = gaps.chunks_exact(step.width::<T>()).map(least).collect();
         }
         Ok(step)
     }
@@ -181,20 +187,30 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// Writes the squared distance from each of the gapless `rows` to each candidate.
+    /// The candidates, rounded up to whole vectors.
+    fn width<T>(&self) -> usize {
+        self.candidates.count().next_multiple_of(self.simd.width() / size_of::<T>())
+    }
+
+    /// Writes the squared distance from each of some rows to each candidate, as `[row][width]`. `rows`
+    /// index the gapless rows of `values`. Those that `out` has no room for are only fetched.
     #[inline(always)]
-    fn measure<V: Vector>(&self, rows: &[V::T], out: &mut [f64]) {
+    fn measure<V: Vector>(&self, values: &[V::T], rows: &[usize], out: &mut [f64]) {
         let (count, features) = (self.candidates.count(), self.candidates.features());
-        let lowest = lowest_accurate::<V::T>(features);
+        let (lowest, width) = (lowest_accurate::<V::T>(features), self.width::<V::T>());
+        let fetched = (features * size_of::<V::T>()).min(AHEAD_BYTES / TOGETHER);
+        let ahead = AHEAD_BYTES / fetched;
         let vectors = cast_slice::<_, V::T>(&self.by_lane).chunks_exact(features * V::LANES);
-        for (first, by_lane) in (0..count).step_by(V::LANES).zip(vectors) {
-            let lanes = V::LANES.min(count - first);
-            for (some, out) in
-                rows.chunks(TOGETHER * features).zip(out.chunks_mut(TOGETHER * count))
-            {
+        for (first, by_lane) in (0..width).step_by(V::LANES).zip(vectors) {
+            let mut ahead = rows.iter().skip(ahead);
+            for (some, out) in rows.chunks(TOGETHER).zip(out.chunks_mut(TOGETHER * width)) {
+                for &row in ahead.by_ref().take(TOGETHER) {
+                    let start = values.as_ptr().wrapping_add(row * features);
+                    (0..fetched).step_by(64).for_each(|at| prefetch(start.wrapping_byte_add(at)));
+                }
                 // The last row stands in for any that are missing.
                 let rows: [&[V::T]; TOGETHER] = std::array::from_fn(|row| {
-                    &some[(row * features).min(some.len() - features)..][..features]
+                    &values[some[row.min(some.len() - 1)] * features..][..features]
                 });
                 let mut sums = [V::of(0.0); TOGETHER];
                 for (j, candidates) in (0..features).zip(by_lane.chunks_exact(V::LANES)) {
@@ -203,18 +219,17 @@ impl<'a> Step<'a> {
                         *sum = difference.mul_add(difference, *sum);
                     }
                 }
-                for ((sums, row), out) in
-                    sums.into_iter().zip(rows).zip(out.chunks_exact_mut(count))
-                {
+                for index in 0..some.len().min(TOGETHER) {
+                    let (sums, out) = (sums[index], &mut out[index * width + first..][..V::LANES]);
                     // In `f32`, the rounding of the root is part of what decides the seeds.
                     let is_single = V::T::PRECISION == Precision::Single;
-                    let values: [V::T; MAX_LANES] =
-                        if is_single { sums.sqrt() } else { sums }.to_array();
-                    for (out, &value) in out[first..first + lanes].iter_mut().zip(&values) {
+                    let values = if is_single { sums.sqrt() } else { sums }.to_array();
+                    for (out, value) in out.iter_mut().zip(values) {
                         *out = if is_single { value.into().powi(2) } else { value.into() };
                     }
-                    for lane in lanes_of(sums.outside(lowest, V::T::HUGE) & low_bits(lanes)) {
-                        out[first + lane] = self.measure_extreme(row, first + lane);
+                    for lane in lanes_of(sums.outside(lowest, V::T::HUGE)) {
+                        out[lane] =
+                            self.measure_extreme(rows[index], (count - 1).min(first + lane));
                     }
                 }
             }
@@ -243,9 +258,9 @@ impl<T: Real> Vectorised<T> for Gaps<'_, T> {
 
     #[inline(always)]
     fn run<V: Vector<T = T>>(self) -> Vec<f64> {
-        let candidates = self.step.candidates;
-        let mut gaps = vec![0.0; self.rows.len() / candidates.features() * candidates.count()];
-        self.step.measure::<V>(self.rows, &mut gaps);
+        let rows = Vec::from_iter(0..self.rows.len() / self.step.candidates.features());
+        let mut gaps = vec![0.0; rows.len() * self.step.width::<T>()];
+        self.step.measure::<V>(self.rows, &rows, &mut gaps);
         gaps
     }
 }
@@ -269,51 +284,60 @@ impl<T: Real> Vectorised<T> for Potentials<'_, T> {
         let (count, features) = (step.candidates.count(), x.cols());
         let weight = |row: usize| weights.map_or(1.0, |weights| weights[row]);
 
-        // The rows are listed with no branch, since nothing predicts which they are.
-        let (mut rows, mut listed) = (vec![0; closest.len()], 0);
-        for (row, (&closest, &owner)) in closest.iter().zip(&*owners).enumerate() {
-            rows[listed] = row;
-            listed += usize::from(closest > step.safe_within[owner as usize]);
-        }
-        rows.truncate(listed);
+        let mut rows = Vec::with_capacity(closest.len());
+        list_where(0..closest.len(), &mut rows, |row| {
+            closest[row] > step.safe_within[owners[row] as usize]
+        });
         if let Some(screen) = &step.screen {
             let slack = distance_slack::<T>(features).powi(2);
             screen.retain(step.simd, first_row, &mut rows, |row| closest[row] * slack);
         }
 
         let height = (TILE_BYTES / (features * size_of::<T>())).max(1).next_multiple_of(TOGETHER);
-        let height = height.min(rows.len()).max(1);
-        let (mut tile, mut measured) =
-            (NoMemory::zeroed::<T>(height, features)?, vec![0.0; height * count]);
-        let mut totals = vec![0.0; count];
+        let (height, width) = (height.min(rows.len()).max(1), step.width::<T>());
+        let in_place = x.as_packed_rows(T::PRECISION).map(cast_slice);
+        let mut tile =
+            NoMemory::zeroed::<T>(if in_place.is_some() { 0 } else { height }, features)?;
+        let (mut measured, in_order) = (vec![0.0; height * width], Vec::from_iter(0..height));
+        let (mut totals, mut nearer) = (vec![0.0; width], Vec::with_capacity(height));
         (*improved, *squared_distances) = (Vec::new(), Vec::new());
         let no_room = |_| NoMemory { rows: closest.len(), columns: count };
         improved.try_reserve_exact(rows.len()).map_err(no_room)?;
-        squared_distances.try_reserve_exact(rows.len() * count).map_err(no_room)?;
+        squared_distances.try_reserve_exact(rows.len() * count + width).map_err(no_room)?;
         for (index, some) in rows.chunks(height).enumerate() {
-            let run = x.slice(some[0]..some[some.len() - 1] + 1);
-            let values = match run.as_packed_rows(T::PRECISION).filter(|_| run.rows() == some.len())
-            {
-                Some(bytes) => cast_slice(bytes),
+            let (values, places) = match in_place {
+                Some(values) => (values, &rows[index * height..]),
                 None => {
                     let tile = &mut tile[..some.len() * features];
                     x.take_rows(some, T::PRECISION, Output::new(tile));
-                    &*tile
+                    x.prefetch_rows(rows.chunks(height).nth(index + 1).unwrap_or_default());
+                    (&*tile, &in_order[..some.len()])
                 }
             };
-            x.prefetch_rows(rows.chunks(height).nth(index + 1).unwrap_or_default());
-            step.measure::<V>(values, &mut measured[..some.len() * count]);
-            for (&row, squared) in some.iter().zip(measured.chunks_exact(count)) {
+            step.measure::<V>(values, places, &mut measured);
+
+            let measured = |index: usize| measured[index * width..][..width].chunks_exact(V::LANES);
+            nearer.clear();
+            list_where(0..some.len(), &mut nearer, |index| {
+                let known = closest[some[index]];
+                let is_nearer =
+                    |lanes: &[f64]| lanes.iter().fold(false, |any, &x| any | (x < known));
+                measured(index).fold(false, |any, lanes| any | is_nearer(lanes))
+            });
+            for &index in &nearer {
+                let (row, len) = (some[index], squared_distances.len());
                 let (known, weight) = (closest[row], weight(row));
-                if squared.iter().fold(false, |any, &squared| any | (squared < known)) {
-                    for (total, &squared) in totals.iter_mut().zip(squared) {
+                for (totals, lanes) in totals.chunks_exact_mut(V::LANES).zip(measured(index)) {
+                    for (total, &squared) in totals.iter_mut().zip(lanes) {
                         *total += weight * if squared < known { squared } else { known };
                     }
-                    improved.push(row as u32);
-                    squared_distances.extend_from_slice(squared);
+                    squared_distances.extend_from_slice(&lanes[..V::LANES]);
                 }
+                squared_distances.truncate(len + count);
+                improved.push(row as u32);
             }
         }
+        totals.truncate(count);
 
         // The other rows are summed by themselves, since taking the gains from a total would cancel.
         let (mut rest, mut start) = (0.0, 0);
