@@ -27,9 +27,12 @@ SOURCES: dict[str, dict[str, str]] = {
     "ops/kmeans/transform.cu": {f"transform_{tile}": tile for tile in TILES},
     "ops/kmeans/nearest.cu": {"nearest": ""},
     "ops/kmeans/distance.cu": {"distance": ""},
+    "ops/kmeans/sort_labels.cu": {"sort_labels": ""},
     "ops/kmeans/sums.cu": {"sums": ""},
     "ops/kmeans/seeding/sketch.cu": {"seed_sketch": ""},
     "ops/kmeans/seeding/draw.cu": {"seed_draw": ""},
+    "ops/kmeans/seeding/screen.cu": {"seed_screen": ""},
+    "ops/kmeans/seeding/measure.cu": {"seed_measure": ""},
     "ops/kmeans/seeding/potentials.cu": {"seed_potentials": ""},
     "ops/nearest/gpu/anchors.cu": {"anchors": ""},
     "ops/nearest/gpu/order.cu": {"order": ""},
@@ -49,7 +52,7 @@ SOURCES: dict[str, dict[str, str]] = {
     "cuda/total.cu": {"total": ""},
 }
 ONLY_DOUBLE = {"total"}
-ONLY_SINGLE = {"order", "screen_wide", "screen_wide_hopper"}
+ONLY_SINGLE = {"order", "sort_labels", "screen_wide", "screen_wide_hopper"}
 
 
 class Kernel(NamedTuple):

@@ -57,7 +57,11 @@ CLAIMS = {
     "ops/scaling/normalize.cu": ["norm.L1 == L1", "norm.L2 == L2", "norm.Max == MAX"],
     "ops/kmeans/nearest.cu": ["kmeans.MAX_UNSCREENED_FEATURES == MAX_FEATURES"],
     "ops/kmeans/distance.cu": ["kmeans.ROWS_PER_BLOCK == THREADS / OCTET"],
-    "ops/kmeans/sums.cu": ["passes.FEATURES_PER_THREAD == FEATURES", "passes.WARP == WARP"],
+    "ops/kmeans/sums.cu": [
+        "passes.FEATURES_PER_THREAD == FEATURES",
+        "passes.WARP == WARP",
+        "passes.TILE == TILE",
+    ],
     "ops/kmeans/seeding/seeding.cuh": [
         "seeding.WARP == WARP",
         "seeding.BLOCK_ROWS == BLOCK_ROWS",
@@ -110,7 +114,7 @@ STRUCTS = {
     "scaling.Columns": "ops/scaling/columns.cuh",
     "moments.Moments": "ops/scaling/moments.cu",
     "extremes.Extremes": "ops/scaling/extremes.cu",
-    "passes.Sums": "ops/kmeans/sums.cu",
+    "passes.Sums": "ops/kmeans/sums.cuh",
     "seeding.Seeding": "ops/kmeans/seeding/seeding.cuh",
     "sketch.Rounded": "ops/kmeans/seeding/seeding.cuh",
     "screen.Bound": "ops/kmeans/assign.cu",

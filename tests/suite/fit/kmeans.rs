@@ -3,11 +3,12 @@
 use std::ops::ControlFlow;
 
 use approx::assert_abs_diff_eq;
+use ferrolane::alloc::Preset;
 use ferrolane::ndarray::{Array1, Array2, Axis, array, s};
 use ferrolane::{Error, Init, KMeans, NotFinite, Progress};
 
 use crate::support::routes::{self, Route, on_every_route};
-use crate::support::{blobs, normal, reference};
+use crate::support::{blobs, gpu, normal, reference};
 
 on_every_route!(
     agrees_with_plain_lloyd,
@@ -93,7 +94,7 @@ fn skipping_settled_rows_changes_no_label(routes: &[Route]) {
     let uneven = Array1::from_shape_fn(1500, |row| 10_f64.powi(row as i32 % 7 - 3));
     check(routes, normal::<f64>(3000, 2, 0), 6, Array1::ones(3000));
     check(routes, normal::<f64>(9, 1500, 1).reversed_axes() + 1e7, 5, uneven);
-    check(routes, blobs::<f32>(2000, 24, 7), 36, Array1::ones(2000));
+    check(routes, blobs::<f32>(2500, 24, 7), 50, Array1::ones(2500));
     check(routes, normal::<f32>(1200, 70, 2) + 300.0, 3, Array1::ones(1200));
     // On a grid, many rows are tied.
     check(routes, (normal::<f32>(2000, 3, 3) * 4.0).round(), 8, Array1::ones(2000));
@@ -162,6 +163,24 @@ fn seeding_picks_the_same_rows(routes: &[Route]) {
     }
     check::<f32>(routes, None);
     check::<f64>(routes, Some(Array1::from_shape_fn(9000, |row| (row % 5) as f64)));
+}
+
+/// With many clusters the GPU sorts the labels. Some clusters here fill whole tiles, and others miss them.
+#[test]
+#[ignore = "needs a GPU"]
+fn many_uneven_clusters_have_the_means_of_the_cpu() {
+    for (rows, features, k) in [(300_001, 3, 60), (150_000, 300, 3000), (4096, 5, 48)] {
+        let mut x = (normal::<f32>(rows, features, 0) * 9.0).round();
+        x.slice_mut(s![rows / 3..rows / 2, ..]).fill(100.0);
+        let weights = Array1::from_shape_fn(rows, |row| (1 + row % 3) as f64);
+        let fit = |route: &Route| {
+            let params = KMeans::<f64>::params(k).max_iter(3);
+            let fit = route.fit_kmeans(params, x.view(), Some(weights.view())).unwrap();
+            (fit.model.centers(), fit.labels, fit.n_iter)
+        };
+        let on_gpu = &routes::on_card(&gpu(), &[Preset::Pool])[0];
+        assert!(fit(on_gpu) == fit(&routes::cpu()[0]), "{rows} x {features}, k = {k}");
+    }
 }
 
 #[test]

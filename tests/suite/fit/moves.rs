@@ -104,7 +104,7 @@ fn a_fit_waits_neither_for_kernels_that_are_late_nor_for_ones_that_fail() {
 fn a_fit_moves_to_a_real_gpu() {
     let runtime = auto(&gpu()).preferring_warm_gpu();
     let wait = |_| eventually("the kernels are compiled", || !runtime.is_warming_up());
-    assert_eq!(fit(&runtime, 1500, wait), on_the_cpu(1500));
+    assert_eq!(on_the_cpu(1500), fit(&runtime, 1500, wait));
     assert_ne!(last_call().unwrap().route, Route::Cpu);
 }
 

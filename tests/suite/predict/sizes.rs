@@ -215,9 +215,11 @@ fn every_kernel() {
         crate::fit::seeding::call_each_kernel::<F>(&routes[0]);
         crate::fit::transformers::call_each_kernel::<F>(&routes[0]);
         let x = grid(2100, 5, 0);
-        let clusters =
-            routes[0].fit_kmeans(KMeans::<F>::params(2).max_iter(1), x.view(), None).unwrap();
-        assert_eq!(clusters.model.predict(&x).unwrap(), clusters.labels);
+        for k in [2, 48] {
+            let params = KMeans::<F>::params(k).init(ferrolane::Init::Random).n_init(1).max_iter(1);
+            let clusters = routes[0].fit_kmeans(params, x.view(), None).unwrap();
+            assert_eq!(clusters.model.predict(&x).unwrap(), clusters.labels);
+        }
         let identity = routes[0]
             .fit_linear(LinearRegression::<f32>::params(), x.view(), x.view(), None)
             .unwrap();

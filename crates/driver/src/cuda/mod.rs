@@ -331,12 +331,15 @@ impl Driver for Cuda {
     }
 
     fn load_module(&self, ptx: &CStr) -> Result<ModuleHandle> {
-        if std::env::var_os("FL_NO_LINK").is_some() {
+        // The linker compiles on several threads at once, where `cuModuleLoadData` holds a lock. But
+        // its code for the instructions of a single architecture, such as `wgmma`, is a fifth slower.
+        let target =
+            ptx.to_bytes().split(|&byte| byte == b'\n').find(|line| line.starts_with(b".target"));
+        if target.is_some_and(|target| target.ends_with(b"a")) {
             let mut module = null_mut();
             call!(self.cuModuleLoadData(&mut module, ptx.as_ptr().cast()))?;
             return Ok(ModuleHandle(module as usize));
         }
-        // `cuModuleLoadData` takes PTX too, but compiles it under a lock that all threads share.
         let (mut linker, mut image, mut module) = (null_mut(), null_mut(), null_mut());
         call!(self.cuLinkCreate_v2(0, null_mut(), null_mut(), &mut linker))?;
         let (kind, text) = (CUjitInputType::CU_JIT_INPUT_PTX, ptx.as_ptr().cast_mut().cast());

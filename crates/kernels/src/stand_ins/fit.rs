@@ -16,6 +16,7 @@ pub fn register(simulator: &Simulator) {
     simulator.register_kernel(c"gram_f64", |params| gram::<f64>(pod_read_unaligned(params)));
     simulator.register_kernel(c"sums_f32", |params| sums::<f32>(pod_read_unaligned(params)));
     simulator.register_kernel(c"sums_f64", |params| sums::<f64>(pod_read_unaligned(params)));
+    simulator.register_kernel(c"sort_labels_f32", |params| sort_labels(pod_read_unaligned(params)));
     simulator.register_kernel(c"total_f64", |params| total(pod_read_unaligned(params)));
 }
 
@@ -91,6 +92,12 @@ fn gram<T: Real>(p: Gram) -> Effect {
             }
         }
     })
+}
+
+/// The stand-in for the sums reads no sorted label, so this only touches the memory.
+fn sort_labels(p: Sums) -> Effect {
+    let sorted = array::<f64>(p.sorted, p.scratch() as i64 - p.parts * p.results() as i64);
+    effect(&[array::<i32>(p.labels, p.x.rows).span()], sorted, || ())
 }
 
 fn sums<T: Real>(p: Sums) -> Effect {

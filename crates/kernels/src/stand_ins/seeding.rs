@@ -1,4 +1,4 @@
-//! Stand-ins for the kernels of k-means++. They measure every row, and read no sketch.
+//! Stand-ins for the kernels of k-means++. They read no sketch, and the totals measure every row.
 
 use bytemuck::pod_read_unaligned;
 use ferrolane_driver::sim::{Effect, Simulator};
@@ -15,7 +15,7 @@ pub fn register(simulator: &Simulator) {
 }
 
 fn register_for<T: Real + 'static>(simulator: &Simulator) {
-    let stand_ins: [Kernel; 3] = [drop, draw::<T>, potentials::<T>];
+    let stand_ins: [Kernel; 5] = [drop, draw::<T>, drop, drop, potentials::<T>];
     for (kernel, stand_in) in KERNELS.iter().zip(stand_ins) {
         simulator.register_kernel(kernel[T::PRECISION as usize].name, move |params| {
             let p: Seeding = pod_read_unaligned(params);

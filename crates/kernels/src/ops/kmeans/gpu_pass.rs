@@ -1,4 +1,4 @@
-//! The passes of a fit over rows on the GPU: the launch of `sums.cu`.
+//! The passes of a fit over rows on the GPU: the launches of `sort_labels.cu` and `sums.cu`.
 
 use ferrolane_driver::{DeviceInfo, DevicePtr, DriverError, Grid, Kernel, Stream};
 
@@ -8,11 +8,16 @@ use crate::cuda::{CONVERT, DeviceMatrix, Matrix, Pair, TOTAL, kernels, total};
 use crate::ops::scaling::gpu::MOMENTS;
 
 static SUMS: Pair = kernels!("sums");
+static SORT_LABELS: Kernel = kernels!("sort_labels", "_f32");
 
 // These match the kernels.
 const THREADS: u32 = 256;
 const WARP: usize = 32;
 const FEATURES_PER_THREAD: usize = 4;
+const TILE: usize = 2048;
+
+/// From this many clusters, sorting the labels takes less time than a scan of them for each cluster.
+const CLUSTERS_TO_SORT: usize = 48;
 
 /// More parts fill the GPU better; each has sums of its own to write and add up.
 const MAX_PARTS: usize = 2048;
@@ -33,6 +38,7 @@ pub struct Sums {
     /// An `f64` for each feature, which is taken from each row.
     pub origin: DevicePtr,
     pub(crate) out: DevicePtr,
+    pub(crate) sorted: DevicePtr,
     pub(crate) clusters: i64,
     pub(crate) parts: i64,
     team: i64,
@@ -56,7 +62,16 @@ impl Sums {
 
     /// The `f64`s of working memory that it needs.
     pub fn scratch(&self) -> usize {
-        self.parts as usize * self.results()
+        self.parts as usize * self.results() + self.tiles() * (TILE + 1)
+    }
+
+    /// The tiles of labels that are sorted.
+    fn tiles(&self) -> usize {
+        if self.clusters as usize >= CLUSTERS_TO_SORT {
+            (self.x.rows as usize).div_ceil(TILE)
+        } else {
+            0
+        }
     }
 
     /// Queues the sums.
@@ -71,7 +86,14 @@ impl Sums {
         results: DevicePtr,
         stream: &Stream,
     ) -> Result<(), DriverError> {
-        let params = Self { out: scratch, ..*self };
+        let mut params = Self { out: scratch, ..*self };
+        if self.tiles() > 0 && self.labels != 0 {
+            params.sorted =
+                scratch + (self.parts as usize * self.results() * size_of::<f64>()) as u64;
+            let grid = Grid::new(self.tiles(), THREADS);
+            // SAFETY: the caller's promise; the grid has a block for each tile.
+            unsafe { stream.device().launch(SORT_LABELS, grid, &params, stream) }?;
+        }
         let chunks = (self.x.cols as usize).div_ceil(self.team as usize * FEATURES_PER_THREAD);
         let warps = (self.parts * self.clusters) as usize * chunks;
         let grid = Grid::new(warps.div_ceil(THREADS as usize / WARP), THREADS);
@@ -95,5 +117,6 @@ pub fn kernels_for_fit(
     kernels.extend([SUMS, MOMENTS].iter().chain(seeding).map(|pair| pair[precision as usize]));
     // The inertia is a sum in `f64`, and rows are fetched in `f64`.
     kernels.extend([SUMS[1], CONVERT[1], TOTAL]);
+    kernels.extend((shape.0 >= CLUSTERS_TO_SORT).then_some(SORT_LABELS));
     kernels
 }

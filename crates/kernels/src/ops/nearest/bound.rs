@@ -23,8 +23,7 @@ const SLACK: f64 = 1.1;
 const ROUNDOFF: f64 = <f32 as Real>::ROUNDOFF;
 
 /// What is known of a row's true distances to the centres, once it has been labelled.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Zeroable)]
 pub struct DistanceBounds {
     /// Its own centre is no farther than this.
     pub upper: f32,

@@ -10,17 +10,22 @@ struct Found {
 // The first of `count` indices at which the running sum of `share` reaches `target`, or else the last.
 template <class Share>
 __device__ Found reach(i64 count, double target, const Share& share) {
-    __shared__ double sums[THREADS];
+    __shared__ double sums[THREADS], warp_sums[WARPS];
     __shared__ Found found;
     const i64 run = (count + THREADS - 1) / THREADS;
     double sum = 0;
+#pragma unroll 4
     for (i64 index = threadIdx.x * run; index < min(count, (threadIdx.x + 1) * run); ++index) sum += share(index);
     __syncthreads();
     sums[threadIdx.x] = sum;
+    sum = warp_sum(sum);
+    if (threadIdx.x % WARP == 0) warp_sums[threadIdx.x / WARP] = sum;
     __syncthreads();
     if (threadIdx.x == 0) {
         i64 index = 0;
-        for (int thread = 0; index + run < count && !(sums[thread] >= target); ++thread) target -= sums[thread], index += run;
+        int warp = 0;
+        for (; index + WARP * run < count && !(warp_sums[warp] >= target); ++warp) target -= warp_sums[warp], index += WARP * run;
+        for (int thread = warp * WARP; index + run < count && !(sums[thread] >= target); ++thread) target -= sums[thread], index += run;
         for (const i64 last = min(count, index + run) - 1; index < last && !(share(index) >= target); ++index) target -= share(index);
         found = {index, target};
     }
@@ -52,7 +57,7 @@ __device__ i64 draw(const Seeding& p) {
     const int trials = trials_of(p, p.step - 1);
     for (int trial = threadIdx.x / WARP; trial < trials; trial += WARPS) {
         double sum = 0;
-#pragma unroll 8
+#pragma unroll 16
         for (i64 block = threadIdx.x % WARP; block < blocks; block += WARP) sum += p.totals[trial * blocks + block];
         sum = warp_sum(sum);
         if (threadIdx.x % WARP == 0) potentials[trial] = sum;
@@ -73,6 +78,7 @@ ENTRY_OF(Seeding, THREADS) {
     const i64 row = p.step == 0 ? p.first_row : draw(p), trial = blockIdx.x, place = trial % TOGETHER;
     if (p.step == p.clusters) return;
     if (threadIdx.x == 0) p.drawn[p.step * p.trials + trial] = row;
+    if (threadIdx.x == 0 && trial == 0) *p.listed = 0;
     for (i64 j = threadIdx.x; j < p.x.cols; j += THREADS) p.candidates[(trial - place) * p.x.cols + j * TOGETHER + place] = element(p, row, j);
     if (!p.pieces) return;
     for (i64 j = threadIdx.x; j < piece_count(p); j += THREADS) p.candidate_pieces[(trial - place) * piece_count(p) + j * TOGETHER + place] = *piece_of(p, row, j);

@@ -1,5 +1,5 @@
-//! k-means++ on the GPU. A step is two launches, `draw.cu` and `potentials.cu`, and the host waits for
-//! neither.
+//! k-means++ on the GPU. A step launches `draw.cu`, `screen.cu`, `measure.cu` and `potentials.cu`, and
+//! the host waits for none of them.
 
 use std::ops::Range;
 
@@ -10,11 +10,21 @@ use super::sketch::{PADDED, Rounded};
 use crate::Precision;
 use crate::cuda::{DeviceMatrix, Matrix, Pair, kernels};
 
-pub(crate) static KERNELS: [Pair; 3] =
-    [kernels!("seed_sketch"), kernels!("seed_draw"), kernels!("seed_potentials")];
+pub(crate) static KERNELS: [Pair; 5] = [
+    kernels!("seed_sketch"),
+    kernels!("seed_draw"),
+    kernels!("seed_screen"),
+    kernels!("seed_measure"),
+    kernels!("seed_potentials"),
+];
 const SKETCH: usize = 0;
 const DRAW: usize = 1;
-const POTENTIALS: usize = 2;
+const SCREEN: usize = 2;
+const MEASURE: usize = 3;
+const POTENTIALS: usize = 4;
+
+/// The blocks of `measure.cu` for each multiprocessor, which are as many as it holds.
+const MEASURING_BLOCKS: usize = 2;
 
 // These match `seeding.cuh`.
 const THREADS: u32 = 256;
@@ -24,7 +34,7 @@ const TOGETHER: usize = 12;
 /// The most candidates in a step.
 pub const MAX_TRIALS: usize = 32;
 
-/// The parameter of all three kernels. `seeding.cuh` describes the fields.
+/// The parameter of all the kernels. `seeding.cuh` describes the fields.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
 pub struct Seeding {
@@ -38,6 +48,8 @@ pub struct Seeding {
     improved: DevicePtr,
     distances: DevicePtr,
     pub(crate) totals: DevicePtr,
+    list: DevicePtr,
+    listed: DevicePtr,
     pub(crate) drawn: DevicePtr,
     pub(crate) winners: DevicePtr,
     candidates: DevicePtr,
@@ -116,7 +128,7 @@ pub struct Run {
 
 impl Run {
     /// The bytes of each array of the working memory, in the order of [`Seeding`].
-    fn array_bytes(&self) -> [usize; 7] {
+    fn array_bytes(&self) -> [usize; 9] {
         let (DeviceMatrix { rows, cols, dtype, .. }, trials) = (self.x, self.trials);
         let places = trials.next_multiple_of(TOGETHER);
         let bytes = [
@@ -124,6 +136,8 @@ impl Run {
             rows * size_of::<u32>(),
             rows * trials * dtype.size(),
             rows.div_ceil(BLOCK_ROWS) * trials * size_of::<f64>(),
+            rows * size_of::<i64>(),
+            size_of::<u64>(),
             places * cols * dtype.size(),
             places * cols.next_multiple_of(PADDED),
             trials * size_of::<Rounded>(),
@@ -172,9 +186,11 @@ impl Run {
             totals: at(3),
             drawn: record,
             winners: record + (self.clusters * self.trials * size_of::<i64>()) as u64,
-            candidates: at(4),
-            candidate_pieces: at(5),
-            candidate_rounded: at(6),
+            list: at(4),
+            listed: at(5),
+            candidates: at(6),
+            candidate_pieces: at(7),
+            candidate_rounded: at(8),
             trials: self.trials as i64,
             clusters: self.clusters as i64,
             first_row: self.first_row as i64,
@@ -184,13 +200,17 @@ impl Run {
             let kernel = KERNELS[kernel][self.x.dtype.precision() as usize];
             let (grid, params) =
                 (Grid::new(blocks, THREADS), Seeding { step: step as i64, ..params });
-            // SAFETY: the caller's promise; the grid has a block for each candidate, or each block of rows.
+            // SAFETY: the caller's promise; each grid below is the one that its kernel describes.
             unsafe { stream.device().launch(kernel, grid, &params, stream) }
         };
         if centres.start == 0 {
             launch(DRAW, 0, 1)?;
         }
+        let blocks = self.x.rows.div_ceil(THREADS as usize);
+        let resident = MEASURING_BLOCKS * stream.device().info().multiprocessors as usize;
         centres.into_iter().try_for_each(|step| {
+            launch(SCREEN, step, blocks)?;
+            launch(MEASURE, step, resident.clamp(1, self.x.rows.div_ceil(WARP)))?;
             launch(POTENTIALS, step, self.x.rows.div_ceil(BLOCK_ROWS))?;
             launch(DRAW, step + 1, self.trials)
         })

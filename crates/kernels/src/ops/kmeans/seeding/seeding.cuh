@@ -32,6 +32,10 @@ struct Seeding {
     real* distances;     // [row][trial], where that bit is set
     double* totals;      // [trial][block]
 
+    // The rows that this step has to measure, and their number.
+    i64* list;
+    unsigned long long* listed;
+
     i64* drawn;    // [step][trial]: the candidates' rows
     i64* winners;  // [step]: the trial that is kept
 
