@@ -93,6 +93,32 @@ def test_frames_and_types_get_exact_labels(dtype):
     assert list(framed.feature_names_in_) == list(frame)
 
 
+# The rows are copied at once, part of the way through, and never.
+@pytest.mark.parametrize("batch_size", [500, 30, 2])
+@pytest.mark.parametrize(
+    "layout", [np.asfortranarray, lambda X: pd.DataFrame(dict(enumerate(X.T)))]
+)
+def test_column_major_input_gives_the_same_bits(layout, batch_size, rng):
+    X, weights = rng.normal(size=(1500, 9)), rng.random(1500)
+    ours, _ = pair(n_clusters=3, batch_size=batch_size)
+    by_column, _ = pair(n_clusters=3, batch_size=batch_size)
+    with natively():
+        ours.fit(X, sample_weight=weights)
+        by_column.fit(layout(X), sample_weight=weights)
+    assert_array_equal(by_column.cluster_centers_, ours.cluster_centers_)
+    assert_array_equal(by_column.labels_, ours.labels_)
+    assert by_column.inertia_ == ours.inertia_
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "infinity")])
+def test_the_last_value_of_many_is_checked(value, word, order):
+    X = np.ones((700_001, 3), np.float32, order)
+    X[-1, -1] = value
+    with pytest.raises(ValueError, match=word):
+        ferrolane.MiniBatchKMeans(2).fit(X)
+
+
 def test_given_centres_are_not_changed():
     X = tie_free(load_wine)
     start = X[:3].copy()

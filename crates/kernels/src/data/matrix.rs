@@ -12,6 +12,9 @@ use super::{DType, NonFinite, Output, Precision, Scalar};
 /// Rows copied at a time when the layouts differ, so that both sides stay in the first-level cache.
 const TRANSPOSE_ROWS: usize = 64;
 
+/// Rows of a column that are converted at a time to be checked.
+const CHECKED_ROWS: usize = 2048;
+
 /// Adjacent columns that share a type and strides.
 #[derive(Clone, Copy, Debug)]
 pub struct Block {
@@ -261,7 +264,15 @@ impl<'a> HostMatrix<'a> {
     /// Looks through all of it.
     pub fn not_finite(&self) -> NonFinite {
         let (mut found, mut buffer) = (NonFinite::default(), Vec::new());
-        (0..self.rows).for_each(|row| found |= NonFinite::among(self.row(row, &mut buffer)));
+        if self.order() == Order::RowMajor || self.rows == 1 {
+            (0..self.rows).for_each(|row| found |= NonFinite::among(self.row(row, &mut buffer)));
+            return found;
+        }
+        for first in (0..self.rows).step_by(CHECKED_ROWS) {
+            for column in self.slice(first..self.rows.min(first + CHECKED_ROWS)).columns() {
+                found |= NonFinite::among(column.as_column(&mut buffer));
+            }
+        }
         found
     }
 

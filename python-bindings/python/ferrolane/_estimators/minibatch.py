@@ -4,8 +4,8 @@ The loop is here, since each step draws from scikit-learn's generator. Its rules
 for when to reassign centres are scikit-learn's own methods. The arithmetic is native.
 """
 
+import contextlib
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,9 @@ from .seeding import rows_at, seeds
 
 _HOOKS = ("_random_reassign", "_mini_batch_convergence")
 
+# A random row of column-major input takes about this many times as long to read as one in order.
+_GATHER_COST = 4
+
 
 class _Samples(NamedTuple):
     """Finite rows, and their weights if they have any."""
@@ -41,11 +44,37 @@ class _Samples(NamedTuple):
         weights = self.weights[rows] if weighted and self.weights is not None else None
         return _Samples(values, len(rows), self.features, self.dtype, weights)
 
+    def is_by_column(self) -> bool:
+        first = self.piece[0] if isinstance(self.piece, tuple) else self.piece
+        if not isinstance(first, np.ndarray) or self.features == 1:
+            return False
+        return first.ndim == 1 or abs(first.strides[0]) < abs(first.strides[1])
+
     def draws(self) -> RowDraws:
         return RowDraws(self.rows, self.weights, self.dtype)
 
     def labels_and_inertia(self, centers: NDArray[Any]) -> tuple[NDArray[np.int32], float]:
         return label_rows(self.piece, in_float64(self.weights), centers, context.get())
+
+
+class _Batches:
+    """Draws random batches. It copies column-major rows once enough are drawn to repay that."""
+
+    def __init__(self, samples: _Samples, size: int, fewest: int) -> None:
+        self.samples, self._size, self._draws = samples, size, samples.draws()
+        repays_after = samples.rows // (_GATHER_COST * size)
+        self._until_copy = 0 if fewest >= repays_after else repays_after
+        self._may_copy = samples.is_by_column()
+
+    def draw(self, random: RandomState) -> _Samples:
+        if self._may_copy and self._until_copy == 0:
+            with contextlib.suppress(MemoryError):
+                self.samples = self.samples.take(np.arange(self.samples.rows))
+        self._until_copy -= 1
+        if _compat.DRAWS_BY_WEIGHT:
+            rows = self._draws.with_replacement(random, self._size)
+            return self.samples.take(rows, weighted=False)
+        return self.samples.take(random.randint(0, self.samples.rows, self._size))
 
 
 def fit(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -102,8 +131,11 @@ def _fit(self: Any, *checked_input: Any) -> None:
     self._ewa_inertia = self._ewa_inertia_min = None
     self._no_improvement = 0
     most_steps = int(self.max_iter) * samples.rows // int(self._batch_size)
-    native = MiniBatches()
-    for step, batch in zip(range(most_steps), _batches(self, samples, random), strict=False):
+    # No fit ends before this many steps, unless by its tolerance.
+    fewest_steps = min(most_steps, self.max_no_improvement or most_steps)
+    native, batches = MiniBatches(), _Batches(samples, int(self._batch_size), fewest_steps)
+    for step in range(most_steps):
+        batch = batches.draw(random)
         before = centers.copy() if self._tol > 0 else None
         inertia = _step(self, native, batch, centers, random)
         shift = 0 if before is None else np.square(centers - before).sum()
@@ -113,7 +145,7 @@ def _fit(self: Any, *checked_input: Any) -> None:
             break
 
     self.n_iter_ = math.ceil(self.n_steps_ * int(self._batch_size) / samples.rows)
-    _finish(self, samples, centers)
+    _finish(self, batches.samples, centers)
     if not self.compute_labels:
         weight = samples.dtype.type(
             samples.rows if samples.weights is None else samples.weights.sum()
@@ -183,16 +215,6 @@ def _start(
     else:
         chosen = seeds(samples.piece, samples.weights, draws, random, clusters)
     return rows_at(samples.piece, chosen, samples.features, samples.dtype)
-
-
-def _batches(self: Any, samples: _Samples, random: RandomState) -> Iterator[_Samples]:
-    """Random batches without end. Each is drawn only when it is asked for."""
-    draws = samples.draws()
-    while True:
-        if _compat.DRAWS_BY_WEIGHT:
-            yield samples.take(draws.with_replacement(random, self._batch_size), weighted=False)
-        else:
-            yield samples.take(random.randint(0, samples.rows, self._batch_size))
 
 
 def _step(

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._arrays.device import is_on_gpu
-from .._config import context, get_config
-from .._ferrolane import Model, may_use_gpu
+from .._config import context
+from .._ferrolane import Model, defaults, may_use_gpu
 from .._handover import HandOver, Reason
 
 # From this many rows a GPU may beat BLAS with a large model.
@@ -65,10 +65,11 @@ def declared_rows(X: Any) -> int | None:
 
 def suits_gpu(X: Any) -> bool:
     """Whether the product of X with a large model may run on a GPU."""
-    is_for_gpu = (
-        get_config()["device"].startswith("gpu") or (declared_rows(X) or 0) >= _ROWS_FOR_GPU
-    )
-    return is_on_gpu(X) or (is_for_gpu and may_use_gpu(context.get()))
+    if is_on_gpu(X):
+        return True
+    settings = context.get()
+    is_for_gpu = (declared_rows(X) or 0) >= _ROWS_FOR_GPU or defaults(settings)[0].startswith("gpu")
+    return is_for_gpu and may_use_gpu(settings)
 
 
 def require_floats(attribute: object, dimensions: tuple[int, ...]) -> None:

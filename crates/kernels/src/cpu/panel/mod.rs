@@ -128,41 +128,80 @@ pub unsafe fn sweep<V: Vector, const R: usize, const DIFFERENCE: bool>(
     model: &Packed<V::T>,
     sink: &mut impl SumConsumer<V>,
 ) {
-    let features = model.features;
-    for first in (0..model.count).step_by(V::COLUMNS) {
-        let mut sums = [[V::of(0.0); R]; GROUP];
-        for (sums, &bias) in sums.iter_mut().zip(&model.bias[first..first + V::COLUMNS]) {
-            *sums = [V::splat(bias); R];
-        }
-        let values = model.values[first / GROUP * GROUP * features + first % GROUP..].as_ptr();
-        for j in 0..features {
-            prefetch(panel.ahead[1].wrapping_add(j * V::LANES));
-            if DIFFERENCE {
-                prefetch(values.wrapping_add(j * GROUP).wrapping_byte_add(MODEL_AHEAD_BYTES));
+    // Differences need more registers than a narrow instruction set has for a whole block. So it takes
+    // a whole group of the model with one vector of rows at a time, unless reading the rows sets the pace.
+    let is_by_vector = DIFFERENCE && V::COLUMNS < GROUP && model.count > GROUP;
+    if !is_by_vector {
+        for first in (0..model.count).step_by(V::COLUMNS) {
+            // SAFETY: the caller's promise.
+            let sums = unsafe { block::<V, R, DIFFERENCE>(panel, model, first, V::COLUMNS) };
+            for (c, sums) in sums.iter().enumerate().take(V::COLUMNS) {
+                sink.take(first + c, *sums);
             }
-            let mut x = [V::of(0.0); R];
-            for (r, x) in x.iter_mut().enumerate() {
-                // SAFETY: the caller's promise.
-                *x = unsafe { V::load(panel.ptr.add(j * panel.stride + r * V::LANES)) };
-            }
-            for (c, sums) in sums.iter_mut().enumerate().take(V::COLUMNS) {
-                // SAFETY: the group is whole, and has `features` rows of `GROUP`.
-                let value = V::splat(unsafe { values.add(j * GROUP + c).read() });
-                for r in 0..R {
-                    let difference = x[r].sub(value);
-                    sums[r] = if DIFFERENCE {
-                        difference.mul_add(difference, sums[r])
-                    } else {
-                        x[r].mul_add(value, sums[r])
-                    };
-                }
-            }
+            sink.reached(first + V::COLUMNS);
         }
-        for (c, sums) in sums.iter().enumerate().take(V::COLUMNS) {
-            sink.take(first + c, *sums);
-        }
-        sink.reached(first + V::COLUMNS);
+        return;
     }
+    for first in (0..model.count).step_by(GROUP) {
+        let mut sums = [[V::of(0.0); R]; GROUP];
+        for r in 0..R {
+            let one = Panel { ptr: panel.ptr.wrapping_add(r * V::LANES), ..*panel };
+            // SAFETY: the caller's promise.
+            let some = unsafe { block::<V, 1, DIFFERENCE>(&one, model, first, GROUP) };
+            for (sums, [sum]) in sums.iter_mut().zip(some) {
+                sums[r] = sum;
+            }
+        }
+        for (index, sums) in (first..).zip(sums) {
+            sink.take(index, sums);
+            if (index + 1).is_multiple_of(V::COLUMNS) {
+                sink.reached(index + 1);
+            }
+        }
+    }
+}
+
+/// The sums of a [`sweep`] for `columns` model vectors of one group, from `first` on.
+///
+/// # Safety
+///
+/// As for [`sweep`].
+#[inline(always)]
+unsafe fn block<V: Vector, const R: usize, const DIFFERENCE: bool>(
+    panel: &Panel<V::T>,
+    model: &Packed<V::T>,
+    first: usize,
+    columns: usize,
+) -> [[V; R]; GROUP] {
+    let (features, mut sums) = (model.features, [[V::of(0.0); R]; GROUP]);
+    for (sums, &bias) in sums.iter_mut().zip(&model.bias[first..first + columns]) {
+        *sums = [V::splat(bias); R];
+    }
+    let values = model.values[first / GROUP * GROUP * features + first % GROUP..].as_ptr();
+    for j in 0..features {
+        prefetch(panel.ahead[1].wrapping_add(j * V::LANES));
+        if DIFFERENCE {
+            prefetch(values.wrapping_add(j * GROUP).wrapping_byte_add(MODEL_AHEAD_BYTES));
+        }
+        let mut x = [V::of(0.0); R];
+        for (r, x) in x.iter_mut().enumerate() {
+            // SAFETY: the caller's promise.
+            *x = unsafe { V::load(panel.ptr.add(j * panel.stride + r * V::LANES)) };
+        }
+        for (c, sums) in sums.iter_mut().enumerate().take(columns) {
+            // SAFETY: the group is whole, and has `features` rows of `GROUP`.
+            let value = V::splat(unsafe { values.add(j * GROUP + c).read() });
+            for r in 0..R {
+                let difference = x[r].sub(value);
+                sums[r] = if DIFFERENCE {
+                    difference.mul_add(difference, sums[r])
+                } else {
+                    x[r].mul_add(value, sums[r])
+                };
+            }
+        }
+    }
+    sums
 }
 
 /// Writes a sweep's sums, or with `ROOT` their square roots, to a row-major array.

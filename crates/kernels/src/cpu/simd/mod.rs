@@ -10,7 +10,7 @@ mod portable;
 mod x86;
 
 use std::fmt;
-use std::ops::{Add, Mul, Range};
+use std::ops::{Add, Div, Mul, Range, Sub};
 
 use crate::data::Scalar;
 
@@ -119,7 +119,15 @@ pub trait Vectorised<T> {
 
 /// `f32` or `f64`. Only [`Simd::run`] may name the vector types, which is what makes them safe.
 pub trait Real:
-    Scalar + PartialOrd + Add<Output = Self> + Mul<Output = Self> + fmt::Debug + Send + Sync
+    Scalar
+    + PartialOrd
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + fmt::Debug
+    + Send
+    + Sync
 {
     /// Half the gap between 1 and the next number.
     const ROUNDOFF: f64;

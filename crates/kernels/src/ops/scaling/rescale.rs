@@ -6,7 +6,6 @@
 use std::mem::MaybeUninit;
 
 use bytemuck::cast_slice;
-use ferrolane_driver::process::ForkLocal;
 use ferrolane_driver::{DeviceInfo, DriverError};
 
 use super::{Target, gpu};
@@ -35,12 +34,7 @@ pub struct Rescale {
     scale: Vec<f64>,
     clip: (f64, f64),
     precision: Precision,
-    on_gpu: ForkLocal<OnGpu>,
-}
-
-#[derive(Debug)]
-struct OnGpu {
-    /// The shifts and the scales, if `f32` holds them and the results. Most GPUs are slow in `f64`.
+    /// The shifts and the scales, if `f32` holds them and the results. Its arithmetic is faster.
     single: Option<[Vec<f32>; 2]>,
     key: TableKey,
 }
@@ -56,37 +50,35 @@ impl Rescale {
     ) -> Self {
         assert!(!shift.is_empty() && shift.len() == scale.len());
         let clip = clip.unwrap_or((f64::NEG_INFINITY, f64::INFINITY));
-        Self { steps, shift, scale, clip, precision, on_gpu: ForkLocal::new() }
-    }
-
-    fn on_gpu(&self) -> &OnGpu {
-        self.on_gpu.get_or_init(|| {
-            let is_single = |&value: &f64| f64::from(value as f32) == value;
-            let narrow = |values: &Vec<f64>| values.iter().map(|&value| value as f32).collect();
-            let suits = self.precision == Precision::Single
-                && self.shift.iter().chain(&self.scale).all(is_single);
-            let single = suits.then(|| [&self.shift, &self.scale].map(narrow));
-            OnGpu { single, key: TableKey::default() }
-        })
+        // With no early exit, so that it is a vector loop.
+        let are_single = |values: &[f64]| {
+            values.iter().fold(true, |all, &value| all & (f64::from(value as f32) == value))
+        };
+        let narrow = |values: &Vec<f64>| values.iter().map(|&value| value as f32).collect();
+        let suits = precision == Precision::Single && are_single(&shift) && are_single(&scale);
+        let single = suits.then(|| [&shift, &scale].map(narrow));
+        Self { steps, shift, scale, clip, precision, single, key: TableKey::default() }
     }
 
     /// Maps `values`, given the shift and the scale of each. Returns whether any is infinite.
     #[inline(always)]
-    fn map<T: Real>(
+    fn map<T: Real, Operand: Real>(
         &self,
         values: &[T],
-        operands: impl Iterator<Item = (f64, f64)>,
+        operands: impl Iterator<Item = (Operand, Operand)>,
         out: &mut [MaybeUninit<T>],
     ) -> bool {
         let (low, high) = (T::from_f64(self.clip.0), T::from_f64(self.clip.1));
-        let round = |value: f64| -> f64 { T::from_f64(value).into() };
+        let (widen, round) =
+            (|x: T| Operand::from_f64(x.into()), |x: Operand| T::from_f64(x.into()));
+        let (infinity, minus_infinity) =
+            (T::from_f64(f64::INFINITY), T::from_f64(f64::NEG_INFINITY));
         let mut has_infinity = false;
         for ((slot, &x), (shift, scale)) in out.iter_mut().zip(values).zip(operands) {
-            let x: f64 = x.into();
-            has_infinity |= x.abs() == f64::INFINITY;
-            let result = T::from_f64(match self.steps {
-                Steps::SubtractThenDivide => round(x - shift) / scale,
-                Steps::MultiplyThenAdd => round(x * scale) + shift,
+            has_infinity |= (x == infinity) | (x == minus_infinity);
+            let result = round(match self.steps {
+                Steps::SubtractThenDivide => widen(round(widen(x) - shift)) / scale,
+                Steps::MultiplyThenAdd => widen(round(widen(x) * scale)) + shift,
             });
             let result = if result < low { low } else { result };
             slot.write(if result > high { high } else { result });
@@ -96,10 +88,13 @@ impl Rescale {
 
     fn run_on(&self, simd: Simd, x: &HostMatrix<'_>, out: Target<'_>) -> NonFinite {
         assert_eq!(x.cols(), self.features());
-        let kernel = Kernel { op: self, x, out };
-        let infinity = match self.precision {
-            Precision::Single => simd.run::<f32, _>(kernel),
-            Precision::Double => simd.run::<f64, _>(kernel),
+        let (op, operands) = (self, [&self.shift[..], &self.scale[..]]);
+        let infinity = match (&self.single, self.precision) {
+            (Some([shift, scale]), _) => {
+                simd.run::<f32, _>(Kernel { op, operands: [shift, scale], x, out })
+            }
+            (None, Precision::Single) => simd.run::<f32, _>(Kernel { op, operands, x, out }),
+            (None, Precision::Double) => simd.run::<f64, _>(Kernel { op, operands, x, out }),
         };
         NonFinite { nan: false, infinity }
     }
@@ -134,7 +129,7 @@ impl CpuOp for Rescale {
 
 impl RowOp for Rescale {
     fn tables(&self, _: &DeviceInfo) -> Result<Tables<'_>, NoMemory> {
-        let OnGpu { single, key } = self.on_gpu();
+        let Self { single, key, .. } = self;
         Ok(match single {
             Some([shift, scale]) => Tables::new(key, [cast_slice(shift), cast_slice(scale)]),
             None => Tables::new(key, [cast_slice(&self.shift), cast_slice(&self.scale)]),
@@ -148,23 +143,25 @@ impl RowOp for Rescale {
     #[allow(unsafe_code)]
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<(), DriverError> {
         // SAFETY: the caller's promise.
-        unsafe { gpu::rescale(launch, self.steps, self.clip, self.on_gpu().single.is_some()) }
+        unsafe { gpu::rescale(launch, self.steps, self.clip, self.single.is_some()) }
     }
 }
 
-struct Kernel<'a, 'b> {
+struct Kernel<'a, 'b, Operand> {
     op: &'a Rescale,
+    /// The shifts and the scales, in the type that the steps are done in.
+    operands: [&'a [Operand]; 2],
     x: &'a HostMatrix<'a>,
     out: Target<'b>,
 }
 
-impl<T: Real> Vectorised<T> for Kernel<'_, '_> {
+impl<T: Real, Operand: Real> Vectorised<T> for Kernel<'_, '_, Operand> {
     type Output = bool;
 
     #[inline(always)]
     fn run<V: Vector<T = T>>(self) -> bool {
-        let (Self { op, x, out }, mut has_infinity) = (self, false);
-        let operands = || op.shift.iter().copied().zip(op.scale.iter().copied());
+        let (Self { op, operands: [shift, scale], x, out }, mut has_infinity) = (self, false);
+        let operands = || shift.iter().copied().zip(scale.iter().copied());
         match out {
             Target::Rows(out) => {
                 let mut out = out.typed::<T>(x.rows() * x.cols()).chunks_exact_mut(x.cols());
