@@ -12,8 +12,8 @@ use super::{DType, NonFinite, Output, Precision, Scalar};
 /// Rows copied at a time when the layouts differ, so that both sides stay in the first-level cache.
 const TRANSPOSE_ROWS: usize = 64;
 
-/// Rows of a column that are converted at a time to be checked.
-const CHECKED_ROWS: usize = 2048;
+/// The values of a row or a column that are converted at a time to be checked.
+const CHECKED_VALUES: usize = 2048;
 
 /// Adjacent columns that share a type and strides.
 #[derive(Clone, Copy, Debug)]
@@ -265,11 +265,16 @@ impl<'a> HostMatrix<'a> {
     pub fn not_finite(&self) -> NonFinite {
         let (mut found, mut buffer) = (NonFinite::default(), Vec::new());
         if self.order() == Order::RowMajor || self.rows == 1 {
-            (0..self.rows).for_each(|row| found |= NonFinite::among(self.row(row, &mut buffer)));
+            for block in (0..self.rows).flat_map(|row| self.slice(row..row + 1).split()) {
+                for first in (0..block.cols).step_by(CHECKED_VALUES) {
+                    let some = block.narrow(first..block.cols.min(first + CHECKED_VALUES));
+                    found |= NonFinite::among(some.row(0, &mut buffer));
+                }
+            }
             return found;
         }
-        for first in (0..self.rows).step_by(CHECKED_ROWS) {
-            for column in self.slice(first..self.rows.min(first + CHECKED_ROWS)).columns() {
+        for first in (0..self.rows).step_by(CHECKED_VALUES) {
+            for column in self.slice(first..self.rows.min(first + CHECKED_VALUES)).columns() {
                 found |= NonFinite::among(column.as_column(&mut buffer));
             }
         }

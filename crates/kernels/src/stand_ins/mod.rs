@@ -1,6 +1,6 @@
 //! Plain host versions of the kernels, so that the pipeline can be tested on the simulator.
 //! They read the same parameters and tables as the real ones, and say nothing about those. A row
-//! op needs none of its own, since [`cpu_code`] is the default.
+//! op needs none of its own, since `cpu_code.rs` is the default.
 
 mod cpu_code;
 mod fit;

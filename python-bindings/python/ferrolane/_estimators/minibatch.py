@@ -100,6 +100,8 @@ def _checked(
     self: Any, piece: Any, shape: tuple[int, int], dtype: np.dtype[Any], sample_weight: Any
 ) -> _Samples:
     """Raises or hands over before any random number is drawn."""
+    # Centres that are too large are refused here, and not after a pass over the rows.
+    np.empty((min(self.n_clusters, shape[0]), shape[1]))
     has_nan, has_infinity = find_not_finite(piece, context.get())
     if has_nan or has_infinity:
         raise NotFinite(has_nan)

@@ -148,6 +148,8 @@ impl<F: Float> MiniBatchParams<F> {
                 "batch_size and max_iter must be at least 1, and reassignment_ratio from 0 to 1";
             return Err(Error::Invalid(problem.into()));
         }
+        // What is too large is refused here, and not after a pass over the rows.
+        NoMemory::check(clusters, features)?;
         require_finite("X", not_finite(runtime, x)?)?;
         let (mut random, draws) = (Random::new(self.seed, 0), Draws::new(rows, weights));
         let size = self.batch_size.max(clusters).saturating_mul(SEEDING_SAMPLE);

@@ -68,6 +68,7 @@ pub fn fit_unless_slower(
 }
 
 /// Whether a fit of host data would be declined for its shape alone, which shows before X is checked.
+/// One that is too large for memory is not, since `fit` refuses it sooner than scikit-learn would.
 pub fn is_declined(
     runtime: &Runtime,
     (rows, features): (usize, usize),
@@ -80,6 +81,7 @@ pub fn is_declined(
     };
     (rows <= features || !runtime.may_use_gpu())
         && problem.checked((rows, features), (rows, targets)).is_ok_and(is_slower)
+        && NoMemory::check(rows.min(features), rows.min(features)).is_ok()
 }
 
 /// The features, and the targets of the same rows.
