@@ -11,6 +11,7 @@ use crate::host::{self, Array};
 use crate::remote_passes::{RemotePasses, centres_array};
 use crate::settings::{self, Settings};
 use crate::signals::{Callbacks, narrated, watched};
+use crate::sparse::Csr;
 
 /// Python's form of a [`Start`].
 #[derive(FromPyObject)]
@@ -101,6 +102,22 @@ pub fn fit_kmeans<'py>(
         internal::fit_kmeans(&runtime, x, weights, plan, cancellation)
     });
     callbacks.raised_or(py, outcome)
+}
+
+/// As [`fit_kmeans`], for sparse rows.
+#[pyfunction]
+pub fn fit_kmeans_sparse<'py>(
+    py: Python<'py>,
+    x: Csr<'py>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+    job: Job<'py>,
+    context: Option<&Settings>,
+) -> PyResult<Clustered<'py>> {
+    let runtime = settings::runtime(context).or_raise()?;
+    let (weights, x) = (x.checked(&weights)?, x.view()?);
+    job.run(py, None, |plan, cancellation| {
+        internal::fit_kmeans_sparse(&runtime, &x, weights, plan, cancellation)
+    })
 }
 
 /// The rows that k-means++ chooses, given the first and a uniform number for each later candidate.

@@ -30,6 +30,8 @@ mod settings;
 mod shared;
 #[deny(unsafe_code)]
 mod signals;
+#[deny(unsafe_code)]
+mod sparse;
 
 use pyo3::prelude::*;
 
@@ -44,7 +46,7 @@ mod _ferrolane {
     #[pymodule_export]
     use crate::fit::{declines_linear_fit, fit_linear};
     #[pymodule_export]
-    use crate::kmeans_fit::{fit_kmeans, fit_kmeans_remotely, seed_kmeans};
+    use crate::kmeans_fit::{fit_kmeans, fit_kmeans_remotely, fit_kmeans_sparse, seed_kmeans};
     #[pymodule_export]
     use crate::memory::{DeviceBlock, PinnedBlock, configure_memory, memory_snapshot, trim};
     #[pymodule_export]
@@ -57,6 +59,8 @@ mod _ferrolane {
     use crate::settings::{
         Settings, check_environment, defaults, describe, log_level, may_use_gpu, set_defaults,
     };
+    #[pymodule_export]
+    use crate::sparse::fit_linear_sparse;
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

@@ -9,8 +9,8 @@ use ferrolane_kernels::ops::kmeans::{Centres, Query};
 use ferrolane_kernels::ops::linear::Linear;
 use ferrolane_kernels::ops::pca::Projection;
 use ferrolane_kernels::ops::scaling::{Norm, Normalize, Rescale, Steps};
-use ferrolane_kernels::{CpuOp, Order, RowOp};
-use numpy::{PyReadonlyArray1, PyUntypedArrayMethods};
+use ferrolane_kernels::{CpuOp, CsrMatrix, Order, RowOp, SparseOp};
+use numpy::{PyArray1, PyReadonlyArray1, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 
 use crate::device::DeviceArray;
@@ -20,6 +20,7 @@ use crate::host::{self, Array, Fingerprint};
 use crate::logging::flush;
 use crate::settings::{self, Settings};
 use crate::signals::watched;
+use crate::sparse::Csr;
 
 /// Python names and records each call itself.
 const METHOD: &str = "the call";
@@ -196,6 +197,60 @@ impl Model {
             on_host(&runtime, METHOD, op, &x, sink, cancellation)
         })
     }
+
+    /// The results that [`Self::fill`] would write, for sparse rows, as a flat array.
+    fn map_sparse<'py>(
+        &self,
+        py: Python<'py>,
+        x: Csr<'py>,
+        transform: bool,
+        double: bool,
+        context: Option<&Settings>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (runtime, x) = (runtime(context, false)?, x.view()?);
+        let floats = |op: &dyn SparseOp| match double {
+            true => map_sparse(py, &runtime, (op, |value| value), &x),
+            false => map_sparse(py, &runtime, (op, |value| value as f32), &x),
+        };
+        match &self.kind {
+            Kind::Linear(model) => floats(model.predict_sparse().or_raise()?),
+            Kind::Centres(centres) => match centres.for_sparse_rows().or_raise()? {
+                centres if transform => floats(&centres.op(Query::Distances)),
+                centres => map_sparse(py, &runtime, (&centres.op(Query::Label), |l| l as i32), &x),
+            },
+            _ => Err(invalid("this model cannot read sparse rows")),
+        }
+    }
+
+    /// [`Self::score`] for sparse rows.
+    fn score_sparse(
+        &self,
+        py: Python<'_>,
+        x: Csr<'_>,
+        weights: Option<PyReadonlyArray1<'_, f64>>,
+        context: Option<&Settings>,
+    ) -> PyResult<f64> {
+        let Kind::Centres(centres) = &self.kind else {
+            return Err(invalid("this model has no score"));
+        };
+        let (runtime, weights) =
+            (runtime(context, false)?, x.checked(&weights)?.map(ArrayView1::from));
+        let x = x.view()?;
+        watched(py, |cancellation| {
+            internal::score_sparse(&runtime, centres, &x, weights, cancellation)
+        })
+    }
+}
+
+fn map_sparse<'py, T: numpy::Element + bytemuck::Zeroable>(
+    py: Python<'py>,
+    runtime: &Runtime,
+    op: (&dyn SparseOp, impl Fn(f64) -> T + Send + Sync),
+    x: &CsrMatrix<'_>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let results =
+        watched(py, |cancellation| internal::map_sparse(runtime, METHOD, op, x, cancellation))?;
+    Ok(PyArray1::from_vec(py, results).into_any())
 }
 
 impl Model {

@@ -11,7 +11,7 @@ CRATES = Path(__file__).resolve().parents[2] / "crates"
 LAYERS = {
     "kernels": ["data", "cpu", "cuda", "op", "reduction", "ops", "stand_ins"],
     "dispatch": [
-        *("error", "call", "config", "cancellation", "input", "weights"),
+        *("error", "call", "config", "cancellation", "input", "sparse_input", "weights"),
         *("engine", "planner", "runtime", "exec", "solvers", "estimators"),
     ],
 }

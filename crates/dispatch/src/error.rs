@@ -1,7 +1,7 @@
 //! What can go wrong in a call.
 
 use ferrolane_alloc::{AllocError, BadSetting, DriverError, PointerError, Unavailable};
-use ferrolane_kernels::{NoMemory, NonFinite};
+use ferrolane_kernels::{CsrError, NoMemory, NonFinite};
 use ferrolane_linalg::Failure;
 
 /// The result of a Ferrolane call.
@@ -108,6 +108,22 @@ impl From<DriverError> for Error {
 impl From<NoMemory> for Error {
     fn from(NoMemory { rows, columns }: NoMemory) -> Self {
         Self::OutOfHostMemory { rows, columns }
+    }
+}
+
+#[doc(hidden)]
+impl From<CsrError> for Error {
+    fn from(error: CsrError) -> Self {
+        match error {
+            CsrError::Malformed(why) => {
+                Self::Invalid(format!("X is not a valid CSR matrix: {why}"))
+            }
+            CsrError::NotFinite(NonFinite { nan, .. }) => Self::NotFinite {
+                what: "X",
+                kind: if nan { NotFinite::Nan } else { NotFinite::Infinity },
+            },
+            CsrError::NoMemory(error) => error.into(),
+        }
     }
 }
 

@@ -26,6 +26,7 @@ mod input;
 mod planner;
 mod runtime;
 mod solvers;
+mod sparse_input;
 mod weights;
 
 pub use call::{Call, Reason, Route, last_call};
@@ -49,6 +50,7 @@ pub use ferrolane_kernels::ops::scaling::Norm;
 pub use input::{DeviceView, Element, Float, Promoted};
 pub use ndarray;
 pub use runtime::Runtime;
+pub use sparse_input::{CsrView, SparseIndex};
 
 /// What the Python bindings build on. It is not part of the public interface.
 #[doc(hidden)]
@@ -56,18 +58,20 @@ pub mod internal {
     pub use crate::cancellation::{Cancellation, Meter};
     pub use crate::config::{log_level, parse_threads};
     pub use crate::estimators::bad_input::not_finite;
-    pub use crate::estimators::kmeans::{centres, score};
+    pub use crate::estimators::kmeans::{centres, score, score_sparse};
     pub use crate::estimators::linear::linear;
     pub use crate::estimators::pca::decompose;
     pub use crate::exec::dataset::{reduce, take_rows};
     pub use crate::exec::gpu::Destination;
     pub use crate::exec::queue::ResultSink;
+    pub use crate::exec::sparse::map_sparse;
     pub use crate::exec::{on_device, on_host};
     pub use crate::input::Input;
     pub use crate::solvers::least_squares::effort::StockSolver;
     pub use crate::solvers::least_squares::fit::{fit_unless_slower as fit_linear, is_declined};
     pub use crate::solvers::least_squares::problem::{Fitted, Problem};
     pub use crate::solvers::least_squares::qr_state::QrState;
+    pub use crate::solvers::least_squares::sparse::fit as fit_linear_sparse;
     pub use crate::solvers::lloyd::fit::{finish, fit as fit_kmeans, seeds, sum_by_label};
     pub use crate::solvers::lloyd::iteration::{Run, best_run};
     pub use crate::solvers::lloyd::passes::{
@@ -76,6 +80,7 @@ pub mod internal {
     pub use crate::solvers::lloyd::plan::Plan;
     pub use crate::solvers::lloyd::relocation::{ChooseFarthest, Relocation};
     pub use crate::solvers::lloyd::seeding::{PlusPlus, Start};
+    pub use crate::solvers::lloyd::sparse::fit as fit_kmeans_sparse;
     pub use crate::solvers::minibatch::MiniBatchSteps;
     pub use crate::weights::check_weights;
 }

@@ -24,9 +24,10 @@ pub use cpu::panel::{PANEL_ROWS, check_room_to_read};
 pub use cpu::simd::Simd;
 pub use cuda::TABLES;
 pub use data::{
-    Block, DType, ExactSum, HostMatrix, NonFinite, Order, Output, OutputColumns, Precision,
+    Block, CsrError, CsrMatrix, CsrRows, DType, ExactSum, Form, HostMatrix, Indices,
+    MAX_SPARSE_COLUMNS, NonFinite, Order, Output, OutputColumns, Precision, SparseRow, Values,
 };
 pub use ferrolane_linalg::NoMemory;
-pub use op::{CpuOp, RowOp, TableKey, Tables, launch};
+pub use op::{CpuOp, RowOp, SparseOp, TableKey, Tables, launch};
 pub use ops::repack::Repack;
 pub use reduction::{Reduction, Slab, SlabSize, SumKernel};

@@ -10,6 +10,7 @@ pub mod queue;
 pub mod route;
 #[allow(unsafe_code)]
 mod row_op;
+pub mod sparse;
 pub mod workers;
 
 pub(crate) use self::row_op::{map_on_device, map_on_host};

@@ -3,4 +3,5 @@
 pub(crate) mod panel;
 mod selection;
 pub(crate) mod simd;
+pub mod sparse;
 pub mod threads;

@@ -1,5 +1,7 @@
 //! Input and output in host memory: element types, matrices of any layout, and converting them.
 
+mod csr;
+mod double_double;
 mod dtype;
 mod exact_sum;
 #[allow(unsafe_code)]
@@ -8,6 +10,11 @@ mod non_finite;
 #[allow(unsafe_code)]
 mod output;
 
+pub(crate) use self::csr::Sorter;
+pub use self::csr::{
+    CsrError, CsrMatrix, CsrRows, Form, Indices, MAX_SPARSE_COLUMNS, SparseRow, Values,
+};
+pub use self::double_double::DoubleDouble;
 pub(crate) use self::dtype::Scalar;
 pub use self::dtype::{DType, Precision};
 pub use self::exact_sum::ExactSum;

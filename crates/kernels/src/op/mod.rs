@@ -13,7 +13,7 @@ use ferrolane_linalg::NoMemory;
 use crate::cpu::panel::PANEL_ROWS;
 use crate::cpu::simd::Simd;
 use crate::cuda::{DeviceMatrix, Launch, TABLES};
-use crate::data::{HostMatrix, NonFinite, Order, Output, OutputColumns, Precision};
+use crate::data::{CsrRows, Form, HostMatrix, NonFinite, Order, Output, OutputColumns, Precision};
 
 /// A map from each row of a matrix to [`output_bytes`](Self::output_bytes) bytes, on the CPU.
 ///
@@ -53,6 +53,20 @@ pub trait CpuOp: Sync {
         }
         found
     }
+}
+
+/// A map from each sparse row to [`outputs`](Self::outputs) numbers, on the CPU.
+pub trait SparseOp: Sync {
+    /// The number of columns that input must have.
+    fn features(&self) -> usize;
+    /// The numbers that it gives for each row.
+    fn outputs(&self) -> usize;
+    /// Multiply-adds for each entry.
+    fn multiply_adds(&self) -> usize;
+    /// The form that it needs its rows in.
+    fn form(&self) -> Form;
+    /// Computes on this thread. `out` is `[row][output]`.
+    fn run(&self, simd: Simd, x: &CsrRows<'_>, out: &mut [f64]) -> Result<(), NoMemory>;
 }
 
 /// A [`CpuOp`] that has GPU kernels too. They also write every output byte.

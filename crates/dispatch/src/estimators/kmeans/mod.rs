@@ -8,16 +8,18 @@ use std::sync::{Arc, Mutex};
 
 use ferrolane_alloc::{DeviceBuffer, lock};
 use ferrolane_kernels::ops::kmeans::{Centres, MAX_CENTRES, Query};
-use ferrolane_kernels::{HostMatrix, NonFinite, RowOp};
+use ferrolane_kernels::{CsrMatrix, ExactSum, HostMatrix, NonFinite, RowOp};
 use ndarray::{Array1, Array2, ArrayView1, AsArray, Ix1, Ix2};
 
 use crate::cancellation::Cancellation;
 use crate::error::{Error, Result, require_finite};
 use crate::exec::gpu::Destination;
 use crate::exec::queue::{ResultSink, collect};
+use crate::exec::sparse::map_sparse;
 use crate::exec::{map_on_device, on_device, on_host};
 use crate::input::{DeviceView, Element, Float, Promoted, host_matrix, precision};
 use crate::runtime::Runtime;
+use crate::sparse_input::CsrView;
 use crate::weights::with_weights;
 
 const PREDICT: &str = "KMeans.predict";
@@ -115,6 +117,29 @@ impl<F: Float> KMeans<F> {
         })
     }
 
+    /// [`predict`](Self::predict) for sparse input. A row that is as near to two centres as rounding
+    /// can tell may get another label than its dense copy.
+    pub fn predict_sparse<X: Float>(&self, x: &CsrView<'_, X>) -> Result<Array1<i32>> {
+        self.map_sparse(PREDICT, Query::Label, x, |label| label as i32).map(Array1::from)
+    }
+
+    /// [`transform`](Self::transform) for sparse input.
+    pub fn transform_sparse<X: Float>(&self, x: &CsrView<'_, X>) -> Result<Array2<Promoted<F, X>>> {
+        let distances = self.map_sparse(TRANSFORM, Query::Distances, x, Float::from_f64)?;
+        let shape = (x.shape().0, self.n_clusters());
+        Ok(Array2::from_shape_vec(shape, distances)
+            .expect("each row has a distance to each centre"))
+    }
+
+    /// [`score`](Self::score) for sparse input.
+    pub fn score_sparse<X: Float>(
+        &self,
+        x: &CsrView<'_, X>,
+        weights: Option<ArrayView1<'_, f64>>,
+    ) -> Result<f64> {
+        score_sparse(self.runtime()?, &self.centres, &x.matrix, weights, &Cancellation::default())
+    }
+
     /// [`predict`](Self::predict) for input on the GPU, into a buffer beside it.
     pub fn predict_device<X: Element>(&self, x: &DeviceView<'_, X>) -> Result<DeviceBuffer<i32>> {
         map_on_device(x, self.runtime()?, PREDICT, &*self.op::<X>(Query::Label, x.shape().0))
@@ -147,6 +172,17 @@ impl<F: Float> KMeans<F> {
         })
     }
 
+    fn map_sparse<X, T: bytemuck::Pod + Send>(
+        &self,
+        method: &'static str,
+        query: Query,
+        x: &CsrView<'_, X>,
+        convert: fn(f64) -> T,
+    ) -> Result<Vec<T>> {
+        let op = self.centres.for_sparse_rows()?.op(query);
+        map_sparse(self.runtime()?, method, (&op, convert), &x.matrix, &Cancellation::default())
+    }
+
     fn op<X: Element>(&self, query: Query, rows: usize) -> Box<dyn RowOp + '_> {
         self.centres.op(query, precision::<F, X>(), rows)
     }
@@ -165,4 +201,23 @@ pub fn score(
     let total = Mutex::default();
     with_weights(rows, weights, |weights| run(ResultSink::Sum { weights, total: &total }))?;
     Ok(-lock(&total).value())
+}
+
+/// Minus the weighted sum of squared distances from sparse rows to their nearest centres.
+pub fn score_sparse(
+    runtime: &Runtime,
+    centres: &Centres,
+    x: &CsrMatrix<'_>,
+    weights: Option<ArrayView1<'_, f64>>,
+    cancellation: &Cancellation<'_>,
+) -> Result<f64> {
+    with_weights(x.shape().0, weights, |weights| {
+        let (op, mut total) =
+            (centres.for_sparse_rows()?.op(Query::SquaredDistance), ExactSum::default());
+        let distances = map_sparse(runtime, SCORE, (&op, |distance| distance), x, cancellation)?;
+        for (row, distance) in distances.into_iter().enumerate() {
+            total.add(weights.map_or(1.0, |weights| weights[row]) * distance);
+        }
+        Ok(-total.value())
+    })
 }

@@ -11,11 +11,12 @@ use crate::cancellation::{Cancellation, Progress};
 use crate::error::Result;
 use crate::input::{DeviceView, Element, Float, Input, host_matrix, precision};
 use crate::runtime::Runtime;
-use crate::solvers::lloyd::fit;
 use crate::solvers::lloyd::iteration::Run;
 use crate::solvers::lloyd::passes::Clustering;
 use crate::solvers::lloyd::plan::Plan;
 use crate::solvers::lloyd::seeding::{Random, Start};
+use crate::solvers::lloyd::{fit, sparse};
+use crate::sparse_input::CsrView;
 use crate::weights::{check_for_fit, with_weights};
 
 /// Where a fit starts.
@@ -124,6 +125,20 @@ impl<F: Float> KMeansParams<F> {
     ) -> Result<KMeansFit<F>> {
         let (x, progress) = (Input::Host(host_matrix(x.into())), Mutex::new(progress));
         self.fit_input(x, weights, &Cancellation::new(&|now| lock(&progress)(now)))
+    }
+
+    /// [`fit`](Self::fit) for sparse input. The centres are dense.
+    pub fn fit_sparse<X: Float>(
+        &self,
+        x: &CsrView<'_, X>,
+        weights: Option<ArrayView1<'_, f64>>,
+    ) -> Result<KMeansFit<F>> {
+        with_weights(x.shape().0, weights, |weights| {
+            check_for_fit(weights)?;
+            self.run(weights, |runtime, plan| {
+                sparse::fit(runtime, &x.matrix, weights, plan, &Cancellation::default())
+            })
+        })
     }
 
     /// [`fit`](Self::fit) for input on the GPU. Floats are read in place; other types are converted

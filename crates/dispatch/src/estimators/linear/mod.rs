@@ -13,9 +13,11 @@ use ndarray::{Array, Array1, Array2, AsArray, Axis, Dimension, Ix1, Ix2, aview1}
 use crate::cancellation::Cancellation;
 use crate::error::{Error, Result};
 use crate::exec::queue::collect;
+use crate::exec::sparse::map_sparse;
 use crate::exec::{map_on_device, on_host};
 use crate::input::{DeviceView, Element, Float, Promoted, host_matrix, precision};
 use crate::runtime::Runtime;
+use crate::sparse_input::CsrView;
 
 const PREDICT: &str = "LinearRegression.predict";
 
@@ -113,13 +115,7 @@ impl<F: Float, D: Dimension> LinearRegression<F, D> {
         x: impl AsArray<'a, X, Ix2>,
     ) -> Result<Array<Promoted<F, X>, D>> {
         let (x, op) = (host_matrix(x.into()), self.model.predict(precision::<F, X>())?);
-        let mut shape = D::zeros(D::NDIM.unwrap_or(2));
-        shape
-            .slice_mut()
-            .iter_mut()
-            .zip([x.rows(), self.n_targets()])
-            .for_each(|(axis, len)| *axis = len);
-        collect(shape, |sink| {
+        collect(self.shape_for(x.rows()), |sink| {
             on_host(
                 Runtime::or_global(&self.runtime)?,
                 PREDICT,
@@ -129,6 +125,31 @@ impl<F: Float, D: Dimension> LinearRegression<F, D> {
                 &Cancellation::default(),
             )
         })
+    }
+
+    /// [`predict`](Self::predict) for sparse input.
+    pub fn predict_sparse<X: Float>(&self, x: &CsrView<'_, X>) -> Result<Array<Promoted<F, X>, D>> {
+        let (runtime, op) = (Runtime::or_global(&self.runtime)?, self.model.predict_sparse()?);
+        let values = map_sparse(
+            runtime,
+            PREDICT,
+            (op, Float::from_f64),
+            &x.matrix,
+            &Cancellation::default(),
+        )?;
+        Ok(Array::from_shape_vec(self.shape_for(x.shape().0), values)
+            .expect("each row has every target"))
+    }
+
+    /// The shape of the predictions for this many `rows`.
+    fn shape_for(&self, rows: usize) -> D {
+        let mut shape = D::zeros(D::NDIM.unwrap_or(2));
+        shape
+            .slice_mut()
+            .iter_mut()
+            .zip([rows, self.n_targets()])
+            .for_each(|(axis, len)| *axis = len);
+        shape
     }
 
     /// [`predict`](Self::predict) for input on the GPU, into a row-major buffer beside it.

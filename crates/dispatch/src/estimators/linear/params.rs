@@ -19,6 +19,8 @@ use crate::runtime::Runtime;
 use crate::solvers::least_squares::fit::fit;
 use crate::solvers::least_squares::problem::{Fitted, Problem};
 use crate::solvers::least_squares::qr_state::QrState;
+use crate::solvers::least_squares::sparse;
+use crate::sparse_input::CsrView;
 use crate::weights::{check_for_fit, check_not_negative, with_weights};
 
 /// How to fit a [`LinearRegression`]. The defaults are scikit-learn's.
@@ -40,9 +42,9 @@ pub struct LinearParams<F> {
 pub struct LinearFit<F, D = Ix1> {
     /// The coefficients, on the runtime that fitted them.
     pub model: LinearRegression<F, D>,
-    /// The rank of the centred and weighted input. `None` for a ridge fit.
+    /// The rank of the centred and weighted input. `None` for a ridge fit, or for sparse input.
     pub rank: Option<usize>,
-    /// Its singular values, falling. `None` for a ridge fit.
+    /// Its singular values, falling. `None` where `rank` is.
     pub singular: Option<Array1<f64>>,
 }
 
@@ -115,6 +117,22 @@ impl<F: Float> LinearParams<F> {
     ) -> Result<LinearFit<F, D>> {
         let (x, progress) = (Input::Host(host_matrix(x.into())), Mutex::new(progress));
         self.fit_input(x, y.into(), weights, &Cancellation::new(&|now| lock(&progress)(now)))
+    }
+
+    /// [`fit`](Self::fit) for sparse features. With many of them it iterates, until the gradient is
+    /// within [`tol`](Self::tol) of zero, relative to its terms. It finds no rank or singular values.
+    pub fn fit_sparse<'b, X: Float, Y: Element, D: Dimension>(
+        &self,
+        x: &CsrView<'_, X>,
+        y: impl AsArray<'b, Y, D>,
+        weights: Option<ArrayView1<'_, f64>>,
+    ) -> Result<LinearFit<F, D>> {
+        let (runtime, y) = (Runtime::or_global(&self.runtime)?, targets(y.into())?);
+        self.finish(with_weights(x.shape().0, weights, |weights| {
+            check_for_fit(weights)?;
+            let (problem, cancellation) = (self.problem(), Cancellation::default());
+            sparse::fit(runtime, (&x.matrix, y), weights, (&problem, self.tol), &cancellation)
+        })?)
     }
 
     /// [`fit`](Self::fit) for features on the GPU.

@@ -1,8 +1,9 @@
 //! Least squares with an optional ridge penalty.
 //!
 //! [`fit`] tries the [`normal`] equations first, and then a QR factorisation ([`qr_state`]). [`wide`]
-//! does both on the transpose.
+//! does both on the transpose. [`sparse`] fits CSR rows.
 
+mod conjugate_gradients;
 pub mod effort;
 pub mod fit;
 mod normal;
@@ -10,4 +11,5 @@ mod passes;
 mod probe;
 pub mod problem;
 pub mod qr_state;
+pub mod sparse;
 mod wide;

@@ -1,7 +1,7 @@
 //! Lloyd's algorithm for k-means, and k-means++.
 //!
 //! [`iteration`] and [`seeding`] are written against the [`passes`]. [`host`] and [`gpu`] make those
-//! on one machine, and the Python package makes them on Dask's blocks.
+//! on one machine, [`sparse`] for CSR rows, and the Python package makes them on Dask's blocks.
 
 pub mod fit;
 #[allow(unsafe_code)]
@@ -18,3 +18,4 @@ pub mod relocation;
 mod running_sums;
 pub mod seeding;
 mod skipping;
+pub mod sparse;

@@ -16,17 +16,22 @@ mod op;
 pub mod pass;
 mod screen;
 pub mod seeding;
+mod sparse;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use ferrolane_driver::process::ForkLocal;
 
 pub use self::drift::Drift;
 use self::method::{Prepared, Request};
 pub use self::op::Labeller;
+use self::sparse::ForSparseRows;
+pub use self::sparse::SparseCentres;
 pub use crate::ops::nearest::DistanceBounds;
 pub use crate::ops::nearest::exact::squared_distance;
 pub use crate::ops::nearest::gpu::suits as suits_tensor_cores;
 use crate::ops::nearest::{Effort, Grouping};
-use crate::{Precision, RowOp};
+use crate::{NoMemory, Precision, RowOp};
 
 /// Grouping the centres is repaid once they have been asked about this many rows for each of them.
 const ROWS_TO_GROUP: usize = 32;
@@ -54,6 +59,7 @@ pub struct Centres {
     is_sparse: bool,
     single: Prepared<f32>,
     double: Prepared<f64>,
+    for_sparse_rows: ForkLocal<ForSparseRows>,
     /// The rows of all ops so far, until they are enough to group the centres for.
     rows_seen: AtomicUsize,
     /// How many steps of a fit have led to these centres, and the grouping that they keep from the last.
@@ -90,6 +96,7 @@ impl Centres {
             is_sparse,
             single,
             double,
+            for_sparse_rows: ForkLocal::new(),
             rows_seen: AtomicUsize::new(0),
             steps: 0,
             inherited: None,
@@ -142,6 +149,12 @@ impl Centres {
     /// The op that labels `rows` rows, for centres that will label no others, as in a step of a fit.
     pub fn single_use_op(&self, precision: Precision, rows: usize) -> Box<dyn Labeller + '_> {
         self.request(Query::Label, precision, rows, rows > ROWS_TO_PREPARE)
+    }
+
+    /// The centres in the form that sparse rows are measured against.
+    pub fn for_sparse_rows(&self) -> Result<SparseCentres<'_>, NoMemory> {
+        let prepared = self.for_sparse_rows.get_or_try_init(|| ForSparseRows::new(self))?;
+        Ok(SparseCentres { centres: self, prepared })
     }
 
     fn request(

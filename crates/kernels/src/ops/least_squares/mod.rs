@@ -4,9 +4,10 @@
 //! triangle of its QR factorisation. `ferrolane-linalg` then solves through either.
 
 mod design_matrix;
-mod double_double;
+mod exact_gradient;
 #[allow(unsafe_code)]
 pub mod gpu;
+pub mod sparse;
 
 pub use self::design_matrix::{DesignMatrix, Samples, product_rows};
-pub use self::double_double::DoubleDouble;
+pub use crate::data::DoubleDouble;

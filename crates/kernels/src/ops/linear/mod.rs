@@ -7,16 +7,19 @@
 mod cpu;
 #[allow(unsafe_code)]
 pub(crate) mod gpu;
+mod sparse;
 
 use bytemuck::cast_slice;
 use ferrolane_driver::process::ForkLocal;
 use ferrolane_driver::{DeviceInfo, DriverError};
 
+use self::sparse::SparsePredict;
 use crate::cpu::panel::{GROUP, Packed};
 use crate::cpu::simd::Real;
 use crate::cuda::Launch;
 use crate::{
-    CpuOp, HostMatrix, NoMemory, NonFinite, Output, Precision, RowOp, Simd, TableKey, Tables,
+    CpuOp, HostMatrix, NoMemory, NonFinite, Output, Precision, RowOp, Simd, SparseOp, TableKey,
+    Tables,
 };
 
 /// A linear model with one or more targets.
@@ -26,6 +29,7 @@ pub struct Linear {
     intercept: Vec<f64>,
     single: ForkLocal<Predict<f32>>,
     double: ForkLocal<Predict<f64>>,
+    sparse: ForkLocal<SparsePredict>,
 }
 
 /// The model in the forms that the kernels read.
@@ -44,7 +48,13 @@ impl Linear {
     /// `coef` is `[target][feature]`, with at least one of each, and a target for each intercept.
     pub fn new(coef: Vec<f64>, intercept: Vec<f64>) -> Self {
         assert!(!coef.is_empty() && coef.len().is_multiple_of(intercept.len()));
-        Self { coef, intercept, single: ForkLocal::new(), double: ForkLocal::new() }
+        Self {
+            coef,
+            intercept,
+            single: ForkLocal::new(),
+            double: ForkLocal::new(),
+            sparse: ForkLocal::new(),
+        }
     }
 
     /// The coefficients, as `[target][feature]`.
@@ -68,6 +78,11 @@ impl Linear {
             Precision::Single => self.single.get_or_try_init(|| Predict::new(self))?,
             Precision::Double => self.double.get_or_try_init(|| Predict::new(self))?,
         })
+    }
+
+    /// The op that gives each sparse row a value for each target.
+    pub fn predict_sparse(&self) -> Result<&dyn SparseOp, NoMemory> {
+        Ok(self.sparse.get_or_try_init(|| SparsePredict::new(self))?)
     }
 }
 

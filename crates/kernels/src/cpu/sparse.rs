@@ -1,0 +1,122 @@
+//! The product of sparse rows with a dense matrix.
+
+use super::simd::{MAX_LANES, Simd, Vector, Vectorised};
+use crate::NoMemory;
+use crate::data::{CsrRows, SparseRow};
+
+/// The vectors of sums that one walk over a row's entries keeps in registers.
+const VECTORS: usize = 4;
+
+/// A dense matrix as `[feature][output]`, so that an entry of a sparse row reads adjacent numbers.
+#[derive(Debug)]
+pub struct ByFeature {
+    /// It ends with zeros, so that a whole vector can be read from any element.
+    values: Vec<f64>,
+    features: usize,
+    outputs: usize,
+}
+
+impl ByFeature {
+    /// The matrix whose element is `element(feature, output)`.
+    pub fn from_fn(
+        features: usize,
+        outputs: usize,
+        element: impl Fn(usize, usize) -> f64,
+    ) -> Result<Self, NoMemory> {
+        let mut values = NoMemory::zeroed(features + MAX_LANES, outputs)?;
+        for (feature, row) in values.chunks_exact_mut(outputs).take(features).enumerate() {
+            row.iter_mut().enumerate().for_each(|(output, to)| *to = element(feature, output));
+        }
+        Ok(Self { values, features, outputs })
+    }
+
+    /// The number of its rows.
+    pub fn features(&self) -> usize {
+        self.features
+    }
+
+    /// The number of its columns.
+    pub fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    /// Writes the product of `x` with this matrix to `out`, as `[row][output]`.
+    pub fn multiply(&self, simd: Simd, x: &CsrRows<'_>, out: &mut [f64]) {
+        assert_eq!(out.len(), x.rows() * self.outputs);
+        if self.outputs == 1 {
+            x.iter().zip(out).for_each(|(row, out)| *out = dot(row, &self.values));
+        } else {
+            simd.run(Product { matrix: self, x, out });
+        }
+    }
+}
+
+/// The inner product of a sparse row with a dense one.
+#[inline(always)]
+pub fn dot(row: SparseRow<'_>, dense: &[f64]) -> f64 {
+    // Several sums, so that an addition need not wait for the last.
+    let mut sums = [0.0; 4];
+    let ((columns, last_columns), (values, last_values)) =
+        (row.columns.as_chunks::<4>(), row.values.as_chunks::<4>());
+    for (columns, values) in columns.iter().zip(values) {
+        for lane in 0..4 {
+            sums[lane] += values[lane] * dense[columns[lane] as usize];
+        }
+    }
+    for (&column, value) in last_columns.iter().zip(last_values) {
+        sums[0] += value * dense[column as usize];
+    }
+    (sums[0] + sums[1]) + (sums[2] + sums[3])
+}
+
+struct Product<'a> {
+    matrix: &'a ByFeature,
+    x: &'a CsrRows<'a>,
+    out: &'a mut [f64],
+}
+
+impl Vectorised<f64> for Product<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<V: Vector<T = f64>>(self) {
+        let (matrix, step) = (self.matrix, VECTORS * V::LANES);
+        for (index, out) in self.out.chunks_exact_mut(matrix.outputs).enumerate() {
+            let row = self.x.row(index);
+            for (block, out) in out.chunks_mut(step).enumerate() {
+                let values = &matrix.values[block * step..];
+                match out.len().div_ceil(V::LANES) {
+                    1 => some_outputs::<V, 1>(row, values, matrix.outputs, out),
+                    2 => some_outputs::<V, 2>(row, values, matrix.outputs, out),
+                    3 => some_outputs::<V, 3>(row, values, matrix.outputs, out),
+                    _ => some_outputs::<V, VECTORS>(row, values, matrix.outputs, out),
+                }
+            }
+        }
+    }
+}
+
+/// The outputs that `N` vectors hold. Their last lanes may read the next feature's numbers, and are
+/// dropped.
+#[inline(always)]
+fn some_outputs<V: Vector<T = f64>, const N: usize>(
+    row: SparseRow<'_>,
+    values: &[f64],
+    stride: usize,
+    out: &mut [f64],
+) {
+    let mut sums = [V::splat(0.0); N];
+    for (&column, &value) in row.columns.iter().zip(row.values) {
+        let factors = &values[column as usize * stride..][..N * V::LANES];
+        for (index, sum) in sums.iter_mut().enumerate() {
+            *sum = V::splat(value).mul_add(V::read(&factors[index * V::LANES..]), *sum);
+        }
+    }
+    for (sum, out) in sums.into_iter().zip(out.chunks_mut(V::LANES)) {
+        if out.len() == V::LANES {
+            sum.write(out);
+        } else {
+            out.copy_from_slice(&sum.to_array()[..out.len()]);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Numbers as the sum of two `f64`s, which keeps about 30 digits.
+
+use std::ops::{Add, Mul};
+
+/// A value and its rounding error. The error is not kept small, which sums do not need.
+#[derive(Clone, Copy, Debug, bytemuck::Zeroable)]
+pub struct DoubleDouble(f64, f64);
+
+impl DoubleDouble {
+    /// The nearest `f64`.
+    pub fn rounded(self) -> f64 {
+        self.0 + self.1
+    }
+
+    /// The sum, with no rounding.
+    #[inline(always)]
+    pub(crate) fn sum(a: f64, b: f64) -> Self {
+        let (sum, of_b) = (a + b, (a + b) - a);
+        Self(sum, (a - (sum - of_b)) + (b - of_b))
+    }
+
+    /// The sum of the rounded squares of `values`.
+    pub(crate) fn sum_of_squares(values: &[f64]) -> Self {
+        const LANES: usize = 8;
+        let (mut highs, mut lows) = ([0.0; LANES], [0.0; LANES]);
+        let (whole, rest) = values.as_chunks::<LANES>();
+        for values in whole {
+            for lane in 0..LANES {
+                let Self(sum, error) = Self::sum(highs[lane], values[lane] * values[lane]);
+                (highs[lane], lows[lane]) = (sum, lows[lane] + error);
+            }
+        }
+        let lanes = highs.into_iter().zip(lows).map(|(high, low)| Self(high, low));
+        let total = lanes.chain(rest.iter().map(|value| Self::from(value * value)));
+        total.fold(Self::from(0.0), Add::add).normalised()
+    }
+
+    /// The same value, with an error of at most half a unit in the last place.
+    pub(crate) fn normalised(self) -> Self {
+        Self::sum(self.0, self.1)
+    }
+
+    /// By splitting each factor into halves whose products are exact, which needs no fused operation.
+    fn product(a: f64, b: f64) -> Self {
+        let halves = |value: f64| {
+            let large = value * 134_217_729.0;
+            let high = large - (large - value);
+            (high, value - high)
+        };
+        let ((a1, a2), (b1, b2)) = (halves(a), halves(b));
+        Self(a * b, ((a1 * b1 - a * b) + a1 * b2 + a2 * b1) + a2 * b2)
+    }
+}
+
+impl Add for DoubleDouble {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        let Self(sum, error) = Self::sum(self.0, other.0);
+        Self(sum, error + (self.1 + other.1))
+    }
+}
+
+impl Mul for DoubleDouble {
+    type Output = Self;
+
+    fn mul(self, other: Self) -> Self {
+        let Self(product, error) = Self::product(self.0, other.0);
+        Self(product, error + (self.0 * other.1 + self.1 * other.0))
+    }
+}
+
+impl From<f64> for DoubleDouble {
+    fn from(value: f64) -> Self {
+        Self(value, 0.0)
+    }
+}

@@ -1,0 +1,82 @@
+//! SciPy's CSR matrices as the kernels' views, and the linear fit of them.
+
+use ferrolane::internal::{self, Problem};
+use ferrolane_kernels::{CsrMatrix, Indices, Values};
+use numpy::PyReadonlyArray1;
+use pyo3::prelude::*;
+
+use crate::errors::OrRaise;
+use crate::fit::{Regressed, precision, regressed};
+use crate::host::{self, Array};
+use crate::settings::{self, Settings};
+use crate::signals::watched;
+
+#[derive(FromPyObject)]
+enum IndexArray<'py> {
+    Narrow(PyReadonlyArray1<'py, i32>),
+    Wide(PyReadonlyArray1<'py, i64>),
+}
+
+impl IndexArray<'_> {
+    fn view(&self) -> PyResult<Indices<'_>> {
+        Ok(match self {
+            Self::Narrow(array) => Indices::Narrow(array.as_slice()?),
+            Self::Wide(array) => Indices::Wide(array.as_slice()?),
+        })
+    }
+}
+
+#[derive(FromPyObject)]
+enum ValueArray<'py> {
+    Double(PyReadonlyArray1<'py, f64>),
+    Single(PyReadonlyArray1<'py, f32>),
+}
+
+/// The attributes of `Csr` in `_arrays/csr.py`.
+#[derive(FromPyObject)]
+pub struct Csr<'py> {
+    shape: (usize, usize),
+    indptr: IndexArray<'py>,
+    indices: IndexArray<'py>,
+    data: ValueArray<'py>,
+}
+
+impl Csr<'_> {
+    pub fn view(&self) -> PyResult<CsrMatrix<'_>> {
+        let values = match &self.data {
+            ValueArray::Double(array) => Values::Double(array.as_slice()?),
+            ValueArray::Single(array) => Values::Single(array.as_slice()?),
+        };
+        CsrMatrix::new(self.shape, self.indptr.view()?, self.indices.view()?, values).or_raise()
+    }
+
+    /// The weights, if there is a finite one for each row.
+    pub fn checked<'a>(
+        &self,
+        weights: &'a Option<PyReadonlyArray1<'_, f64>>,
+    ) -> PyResult<Option<&'a [f64]>> {
+        let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+        internal::check_weights(self.shape.0, weights).or_raise().map(|()| weights)
+    }
+}
+
+/// As `fit_linear`. `tol` is that of the iterative solver that scikit-learn would use.
+#[pyfunction]
+pub fn fit_linear_sparse<'py>(
+    x: Csr<'py>,
+    y: Array<'py>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+    tol: f64,
+    settings: (bool, Vec<f64>, Option<f64>),
+    double: bool,
+    context: Option<&Settings>,
+) -> PyResult<Regressed<'py>> {
+    let (py, runtime) = (y.py(), settings::runtime(context).or_raise()?);
+    let (weights, x, y) = (x.checked(&weights)?, x.view()?, host::matrix(&y)?);
+    let (intercept, alphas, cutoff) = settings;
+    let problem = Problem::new(intercept, alphas, cutoff, precision(double));
+    let fitted = watched(py, |cancellation| {
+        internal::fit_linear_sparse(&runtime, (&x, y), weights, (&problem, tol), cancellation)
+    })?;
+    Ok(regressed(py, fitted))
+}
