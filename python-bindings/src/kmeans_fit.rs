@@ -137,6 +137,23 @@ pub fn seed_kmeans<'py>(
     })
 }
 
+/// As [`seed_kmeans`], for sparse rows.
+#[pyfunction]
+pub fn seed_kmeans_sparse<'py>(
+    py: Python<'py>,
+    x: Csr<'py>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+    start: Given<'py>,
+    clusters: usize,
+    context: Option<&Settings>,
+) -> PyResult<Vec<usize>> {
+    let (runtime, start) = (settings::runtime(context).or_raise()?, start.start()?);
+    let (weights, x) = (x.checked(&weights)?, x.view()?);
+    watched(py, |cancellation| {
+        internal::seeds_sparse(&runtime, &x, weights, (start, clusters), cancellation)
+    })
+}
+
 /// As [`fit_kmeans`], for rows that only the methods of `passes` can reach. Its labels are empty.
 #[pyfunction]
 pub fn fit_kmeans_remotely<'py>(

@@ -46,7 +46,9 @@ mod _ferrolane {
     #[pymodule_export]
     use crate::fit::{declines_linear_fit, fit_linear};
     #[pymodule_export]
-    use crate::kmeans_fit::{fit_kmeans, fit_kmeans_remotely, fit_kmeans_sparse, seed_kmeans};
+    use crate::kmeans_fit::{
+        fit_kmeans, fit_kmeans_remotely, fit_kmeans_sparse, seed_kmeans, seed_kmeans_sparse,
+    };
     #[pymodule_export]
     use crate::memory::{DeviceBlock, PinnedBlock, configure_memory, memory_snapshot, trim};
     #[pymodule_export]
@@ -60,7 +62,7 @@ mod _ferrolane {
         Settings, check_environment, defaults, describe, log_level, may_use_gpu, set_defaults,
     };
     #[pymodule_export]
-    use crate::sparse::fit_linear_sparse;
+    use crate::sparse::{check_sparse, fit_linear_sparse, randomized_svd};
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

@@ -1,12 +1,13 @@
-//! SciPy's CSR matrices as the kernels' views, and the linear fit of them.
+//! SciPy's CSR matrices as the kernels' views, and the fits that only they have.
 
-use ferrolane::internal::{self, Problem};
+use ferrolane::internal::{self, Problem, Sampling};
+use ferrolane_kernels::cpu::sparse::ByFeature;
 use ferrolane_kernels::{CsrMatrix, Indices, Values};
-use numpy::PyReadonlyArray1;
+use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use crate::errors::OrRaise;
-use crate::fit::{Regressed, precision, regressed};
+use crate::errors::{OrRaise, invalid};
+use crate::fit::{Floats, Regressed, precision, regressed};
 use crate::host::{self, Array};
 use crate::settings::{self, Settings};
 use crate::signals::watched;
@@ -79,4 +80,35 @@ pub fn fit_linear_sparse<'py>(
         internal::fit_linear_sparse(&runtime, (&x, y), weights, (&problem, tol), cancellation)
     })?;
     Ok(regressed(py, fitted))
+}
+
+/// Raises if `x` is malformed, or has values that are not finite.
+#[pyfunction]
+pub fn check_sparse(py: Python<'_>, x: Csr<'_>, context: Option<&Settings>) -> PyResult<()> {
+    let (runtime, x) = (settings::runtime(context).or_raise()?, x.view()?);
+    watched(py, |cancellation| internal::check_sparse(&runtime, &x, cancellation))
+}
+
+/// The flat components, the singular values, the flat coordinates of the rows and their variances; and
+/// the total variance. `start` has the random columns.
+#[pyfunction]
+pub fn randomized_svd<'py>(
+    py: Python<'py>,
+    x: Csr<'py>,
+    components: usize,
+    iterations: usize,
+    start: PyReadonlyArray2<'py, f64>,
+    context: Option<&Settings>,
+) -> PyResult<([Floats<'py>; 4], f64)> {
+    let (runtime, x, start) = (settings::runtime(context).or_raise()?, x.view()?, start.as_array());
+    if start.is_empty() {
+        return Err(invalid("there are no random columns"));
+    }
+    let start =
+        ByFeature::from_fn(start.nrows(), start.ncols(), |i, j| start[(i, j)]).or_raise()?;
+    let sampling = Sampling { components, iterations, start };
+    let found =
+        watched(py, |cancellation| internal::randomized_svd(&runtime, &x, sampling, cancellation))?;
+    let arrays = [found.components, found.singular_values, found.transformed, found.variances];
+    Ok((arrays.map(|values| PyArray1::from_vec(py, values)), found.total_variance))
 }

@@ -44,6 +44,7 @@ pub use estimators::scalers::kinds::{
 };
 pub use estimators::scalers::normalizer::Normalizer;
 pub use estimators::scalers::{Scaler, ScalerParams};
+pub use estimators::truncated_svd::{TruncatedSvd, TruncatedSvdParams};
 pub use ferrolane_alloc as alloc;
 pub use ferrolane_kernels::Simd;
 pub use ferrolane_kernels::ops::scaling::Norm;
@@ -64,7 +65,7 @@ pub mod internal {
     pub use crate::exec::dataset::{reduce, take_rows};
     pub use crate::exec::gpu::Destination;
     pub use crate::exec::queue::ResultSink;
-    pub use crate::exec::sparse::map_sparse;
+    pub use crate::exec::sparse::{check_sparse, map_sparse};
     pub use crate::exec::{on_device, on_host};
     pub use crate::input::Input;
     pub use crate::solvers::least_squares::effort::StockSolver;
@@ -81,6 +82,8 @@ pub mod internal {
     pub use crate::solvers::lloyd::relocation::{ChooseFarthest, Relocation};
     pub use crate::solvers::lloyd::seeding::{PlusPlus, Start};
     pub use crate::solvers::lloyd::sparse::fit as fit_kmeans_sparse;
+    pub use crate::solvers::lloyd::sparse::seeds as seeds_sparse;
     pub use crate::solvers::minibatch::MiniBatchSteps;
+    pub use crate::solvers::randomized_svd::{Sampling, decompose as randomized_svd};
     pub use crate::weights::check_weights;
 }

@@ -25,7 +25,7 @@ pub use self::matrices::{
 };
 pub use self::no_memory::NoMemory;
 pub use self::reflections::Reflections;
-pub use self::spectrum::{Cutoff, eigenpairs};
+pub use self::spectrum::{Cutoff, Svd, eigenpairs};
 pub use self::streaming_qr::{Solution, StreamingQr, least_norm};
 pub use self::workspace::{Parallelism, reserve_workspace, with_workspace};
 

@@ -117,13 +117,17 @@ fn bring_near_one(matrix: &mut Mat<f64>) -> Result<f64, Failure> {
 
 /// A singular value decomposition `left * diag(values) * rightᵀ` of a square matrix.
 #[derive(Debug)]
-pub(crate) struct Svd {
+pub struct Svd {
+    /// A column for each value.
     pub left: Mat<f64>,
+    /// The singular values, falling.
     pub values: Vec<f64>,
+    /// A column for each value.
     pub right: Mat<f64>,
 }
 
 impl Svd {
+    /// Decomposes `matrix`.
     pub fn of(matrix: MatRef<'_, f64>, parallelism: Parallelism<'_>) -> Result<Self, Failure> {
         let size = matrix.nrows();
         let mut vectors = [zeros(size, size)?, zeros(size, size)?];
@@ -133,7 +137,7 @@ impl Svd {
     }
 
     /// Multiplies `columns` by the pseudo-inverse of the first `rank` terms.
-    pub fn divide(
+    pub(crate) fn divide(
         &self,
         rank: usize,
         columns: &mut Mat<f64>,

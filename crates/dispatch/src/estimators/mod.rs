@@ -5,3 +5,4 @@ pub mod kmeans;
 pub mod linear;
 pub mod pca;
 pub mod scalers;
+pub mod truncated_svd;

@@ -3,3 +3,4 @@
 pub mod least_squares;
 pub mod lloyd;
 pub mod minibatch;
+pub mod randomized_svd;

@@ -7,6 +7,9 @@ use crate::data::{CsrRows, SparseRow};
 /// The vectors of sums that one walk over a row's entries keeps in registers.
 const VECTORS: usize = 4;
 
+/// The features that are transposed at a time, so that both sides use whole cache lines.
+const TILE: usize = 32;
+
 /// A dense matrix as `[feature][output]`, so that an entry of a sparse row reads adjacent numbers.
 #[derive(Debug)]
 pub struct ByFeature {
@@ -17,17 +20,49 @@ pub struct ByFeature {
 }
 
 impl ByFeature {
+    /// A matrix of zeros, with at least one output.
+    pub fn zeroed(features: usize, outputs: usize) -> Result<Self, NoMemory> {
+        let values = NoMemory::zeroed(features + MAX_LANES.div_ceil(outputs), outputs)?;
+        Ok(Self { values, features, outputs })
+    }
+
     /// The matrix whose element is `element(feature, output)`.
     pub fn from_fn(
         features: usize,
         outputs: usize,
         element: impl Fn(usize, usize) -> f64,
     ) -> Result<Self, NoMemory> {
-        let mut values = NoMemory::zeroed(features + MAX_LANES, outputs)?;
-        for (feature, row) in values.chunks_exact_mut(outputs).take(features).enumerate() {
-            row.iter_mut().enumerate().for_each(|(output, to)| *to = element(feature, output));
+        let mut matrix = Self::zeroed(features, outputs)?;
+        for (block, rows) in matrix.values_mut().chunks_mut(TILE * outputs).enumerate() {
+            for output in 0..outputs {
+                for (row, slot) in rows[output..].iter_mut().step_by(outputs).enumerate() {
+                    *slot = element(block * TILE + row, output);
+                }
+            }
         }
-        Ok(Self { values, features, outputs })
+        Ok(matrix)
+    }
+
+    /// Its transpose, as `[output][feature]`.
+    pub fn to_rows_of_outputs(&self) -> Result<Vec<f64>, NoMemory> {
+        let mut transposed = NoMemory::zeroed(self.outputs, self.features)?;
+        for (block, rows) in self.values().chunks(TILE * self.outputs).enumerate() {
+            for (output, to) in transposed.chunks_exact_mut(self.features).enumerate() {
+                let column = rows[output..].iter().step_by(self.outputs);
+                to[block * TILE..].iter_mut().zip(column).for_each(|(to, &value)| *to = value);
+            }
+        }
+        Ok(transposed)
+    }
+
+    /// Its elements.
+    pub fn values(&self) -> &[f64] {
+        &self.values[..self.features * self.outputs]
+    }
+
+    /// The same, to write.
+    pub fn values_mut(&mut self) -> &mut [f64] {
+        &mut self.values[..self.features * self.outputs]
     }
 
     /// The number of its rows.

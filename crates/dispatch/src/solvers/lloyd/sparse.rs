@@ -6,14 +6,14 @@ use ferrolane_kernels::ops::kmeans::{Centres, Query};
 use ferrolane_kernels::{CsrMatrix, ExactSum, NoMemory, SparseOp};
 use ndarray::Array2;
 
-use super::iteration::{Run, best_run};
+use super::iteration::{Run, best_run, seed_reporter};
 use super::passes::{ClusterSums, Clustering, Draw, Passes, Seeding, Spread, Step};
-use super::plan::Plan;
+use super::plan::{Plan, check_shape};
 use super::relocation::Relocation;
-use super::seeding::PlusPlus;
+use super::seeding::{PlusPlus, Start};
 use crate::cancellation::Cancellation;
 use crate::error::Result;
-use crate::exec::sparse::{RawMoments, SparseDataset};
+use crate::exec::sparse::SparseDataset;
 use crate::exec::workers::Workers;
 use crate::runtime::Runtime;
 
@@ -30,8 +30,23 @@ pub fn fit(
     NoMemory::check(plan.clusters, features)?;
     let team = (runtime, Workers::new(runtime.threads, cancellation));
     SparseDataset::run(team, "KMeans.fit", (x, weights), plan.clusters, |data| {
-        let labels = NoMemory::zeroed(rows, 1)?;
-        best_run(&mut OnSparse { data, shifted: OnceLock::new(), labels }, plan, cancellation)
+        best_run(&mut OnSparse::new(data)?, plan, cancellation)
+    })
+}
+
+/// The rows that k-means++ chooses from this `start`.
+pub fn seeds(
+    runtime: &Runtime,
+    x: &CsrMatrix<'_>,
+    weights: Option<&[f64]>,
+    (start, clusters): (Start, usize),
+    cancellation: &Cancellation<'_>,
+) -> Result<Vec<usize>> {
+    let (rows, features) = x.shape();
+    check_shape(rows, features, clusters)?;
+    let team = (runtime, Workers::new(runtime.threads, cancellation));
+    SparseDataset::run(team, "kmeans_plusplus", (x, weights), 1, |data| {
+        start.rows(&mut OnSparse::new(data)?, clusters, &[], &seed_reporter(cancellation, clusters))
     })
 }
 
@@ -42,7 +57,11 @@ struct OnSparse<'a> {
     labels: Vec<i32>,
 }
 
-impl OnSparse<'_> {
+impl<'a> OnSparse<'a> {
+    fn new(data: &'a SparseDataset<'a>) -> Result<Self> {
+        Ok(Self { data, shifted: OnceLock::new(), labels: NoMemory::zeroed(data.shape().0, 1)? })
+    }
+
     /// Labels the rows, and says whether no label has changed.
     fn label(&mut self, centres: &Centres) -> Result<bool> {
         let (op, simd) = (centres.for_sparse_rows()?.op(Query::Label), self.data.simd);
@@ -112,16 +131,12 @@ impl Passes for OnSparse<'_> {
     }
 
     fn spread(&mut self) -> Result<Vec<Spread>> {
-        let (rows, mut moments) = (self.labels.len(), self.data.moments(false)?);
-        let shifts: Vec<_> = moments.iter().map(|each| each.shift(rows, rows as f64)).collect();
-        if let Some(shifted) = self.data.shifted(&shifts)? {
-            moments = shifted.moments(false)?;
-        }
-        let spread = |(RawMoments { sum, squares, .. }, shift): (&RawMoments, f64)| {
-            let rest = sum / rows as f64;
-            Spread { mean: shift + rest, variance: (squares / rows as f64 - rest * rest).abs() }
-        };
-        Ok(moments.iter().zip(shifts).map(spread).collect())
+        Ok(self
+            .data
+            .spread()?
+            .into_iter()
+            .map(|(mean, variance)| Spread { mean, variance })
+            .collect())
     }
 
     fn step(&mut self, centres: &Centres, origin: &[f64]) -> Result<Step> {
