@@ -13,6 +13,7 @@ import pandas as pd
 import polars as pl
 from numpy.random import Generator
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn import cluster, decomposition, linear_model, preprocessing
 
 import ferrolane
@@ -22,6 +23,7 @@ T = TypeVar("T")
 # These keep a call of scikit-learn's under about a second on one core.
 MAX_ELEMENTS = 4_000_000
 MAX_MULTIPLY_ADDS = 4e9
+MAX_ENTRIES = 500_000
 
 STOCK = {
     "LinearRegression": linear_model.LinearRegression,
@@ -33,6 +35,7 @@ STOCK = {
     "MaxAbsScaler": preprocessing.MaxAbsScaler,
     "Normalizer": preprocessing.Normalizer,
     "PCA": decomposition.PCA,
+    "TruncatedSVD": decomposition.TruncatedSVD,
 }
 
 LAYOUTS: dict[str, Callable[[NDArray[Any]], Any]] = {
@@ -224,6 +227,54 @@ def pca(rng: Generator) -> Case:
     return fitted_case(note, model, method, X)
 
 
+def sparse_matrix(rng: Generator) -> tuple[Any, str]:
+    """Random CSR rows and their description. Some columns are far more common than others."""
+    entries = max(up_to(rng, MAX_ENTRIES, 100) for _ in range(2))
+    each = up_to(rng, min(300, entries / 20))
+    rows, features = entries // each, up_to(rng, 100_000, 2 * each)
+    columns = (features * rng.random((rows, each)) ** one_of(rng, [1, 4])).astype(np.int32)
+    values = one_of(rng, [np.ones, rng.random])(columns.size).astype(one_of(rng, ["f4", "f8"]))
+    pointers = np.arange(0, columns.size + 1, each, dtype=np.int32)
+    X = sparse.csr_array((values, columns.ravel(), pointers), (rows, features))
+    X.sum_duplicates()
+    return X, f"{rows:,} x {features:,} {X.dtype}, {X.nnz:,} entries"
+
+
+def sparse_linear(rng: Generator) -> Case:
+    X, note = sparse_matrix(rng)
+    targets = one_of(rng, [1, 1, up_to(rng, 10)])
+    noise = rng.normal(size=(X.shape[0], targets))
+    y = (X @ rng.normal(size=(X.shape[1], targets)) + noise).squeeze()
+    note += f", {targets} target(s)"
+    if rng.random() < 1 / 3:
+        return fitted_case(note, linear_model.Ridge(tol=0.1).fit(X, y), "predict", X)
+    if rng.random() < 1 / 2:
+        return fit_case(note, "LinearRegression", {}, X, y)
+    alpha = one_of(rng, [0.01, 1, 100])
+    return fit_case(f"{note}, alpha {alpha}", "Ridge", {"alpha": alpha}, X, y)
+
+
+def sparse_kmeans(rng: Generator) -> Case:
+    X, note = sparse_matrix(rng)
+    k = _clusters(rng, min(X.shape[0] // 2, MAX_ELEMENTS / X.shape[1], 50 * MAX_ENTRIES / X.nnz))
+    params = {"n_clusters": k, "max_iter": 10, "random_state": 0}
+    note, method = f"{note}, k = {k}", one_of(rng, ["fit", "fit", "predict", "transform", "score"])
+    if method == "fit":
+        return fit_case(note, "KMeans", params, X)
+    return fitted_case(note, cluster.KMeans(**params).fit(X), method, X)
+
+
+def truncated_svd(rng: Generator) -> Case:
+    X, note = sparse_matrix(rng)
+    if rng.random() < 1 / 3:
+        _, X, note = matrix(rng, *shape(rng, lambda m, n: math.inf if n < 2 else 0))
+    count = up_to(rng, min(*X.shape, 100, MAX_ELEMENTS / max(X.shape)))
+    params, note = {"n_components": count, "random_state": 0}, f"{note}, n_components {count}"
+    if rng.random() < 2 / 3:
+        return fit_case(note, "TruncatedSVD", params, X)
+    return fitted_case(note, decomposition.TruncatedSVD(**params).fit(X), "transform", X)
+
+
 FAMILIES: dict[str, Callable[[Generator], Case]] = {
     "linear-fit": linear_fit,
     "linear-predict": linear_predict,
@@ -232,4 +283,7 @@ FAMILIES: dict[str, Callable[[Generator], Case]] = {
     "kmeans-predict": kmeans_predict,
     "scaler": scaler,
     "pca": pca,
+    "sparse-linear": sparse_linear,
+    "sparse-kmeans": sparse_kmeans,
+    "truncated-svd": truncated_svd,
 }

@@ -30,6 +30,7 @@ PAIRS = [
     (ferrolane.MaxAbsScaler(), preprocessing.MaxAbsScaler()),
     (ferrolane.Normalizer(), preprocessing.Normalizer()),
     (ferrolane.PCA(), decomposition.PCA()),
+    (ferrolane.TruncatedSVD(), decomposition.TruncatedSVD()),
 ]
 
 

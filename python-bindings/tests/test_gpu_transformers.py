@@ -111,3 +111,16 @@ def test_bad_device_input_gets_scikit_learns_error_and_keeps_the_fit(name, rng):
     with pytest.raises(ValueError, match="X has 2 features"):
         model.transform(with_cupy(X[:, :2]))
     assert_array_equal(model.transform(with_cupy(X)).get(), expected)
+
+
+def test_truncated_svd_stays_on_the_device(rng):
+    X = rng.normal(size=(9000, 20)) * np.geomspace(30, 1, 20) + 3
+    stock, ours = decomposition.TruncatedSVD(5, n_oversamples=15), ferrolane.TruncatedSVD(5)
+    expected = stock.fit_transform(X)
+    with ferrolane.profile() as profile:
+        results = [ours.fit_transform(with_torch(X)), ours.transform(with_cupy(X))]
+    assert routes(profile) == ON_GPU
+    for result in results:
+        assert_allclose(to_host(result), expected, atol=1e-7)
+    restored = ours.inverse_transform(results[0]).cpu().numpy()
+    assert_allclose(restored, stock.inverse_transform(expected), atol=1e-7)

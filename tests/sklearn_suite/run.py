@@ -21,6 +21,7 @@ MODULES = [
     "sklearn.preprocessing.tests.test_data",
     "sklearn.preprocessing.tests.test_common",
     "sklearn.decomposition.tests.test_pca",
+    "sklearn.decomposition.tests.test_truncated_svd",
 ]
 EXPECTED = {"test_inplace_data_preprocessing": "demands that copy_X=False overwrites X"}
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "compatibility.md"

@@ -8,4 +8,5 @@ mod fuzz;
 mod launches;
 mod predict;
 mod released;
+mod sparse;
 mod support;

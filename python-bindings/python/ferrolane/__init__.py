@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sklearn.cluster import KMeans as KMeans
     from sklearn.cluster import MiniBatchKMeans as MiniBatchKMeans
     from sklearn.decomposition import PCA as PCA
+    from sklearn.decomposition import TruncatedSVD as TruncatedSVD
     from sklearn.linear_model import LinearRegression as LinearRegression
     from sklearn.linear_model import Ridge as Ridge
     from sklearn.preprocessing import MaxAbsScaler as MaxAbsScaler
@@ -61,6 +62,7 @@ __all__ = [
     "Profile",
     "Ridge",
     "StandardScaler",
+    "TruncatedSVD",
     "config_context",
     "enabled",
     "get_config",

@@ -4,6 +4,8 @@ from typing import Any, Self, final
 import numpy as np
 from numpy.typing import NDArray
 
+from ._arrays.csr import Csr
+
 __all__ = [
     "MAX_CLUSTERS",
     "MAX_TRIALS",
@@ -18,6 +20,7 @@ __all__ = [
     "__version__",
     "card_of",
     "check_environment",
+    "check_sparse",
     "configure_memory",
     "declines_linear_fit",
     "defaults",
@@ -26,7 +29,9 @@ __all__ = [
     "find_not_finite",
     "fit_kmeans",
     "fit_kmeans_remotely",
+    "fit_kmeans_sparse",
     "fit_linear",
+    "fit_linear_sparse",
     "label_rows",
     "last_call",
     "linear_statistics",
@@ -35,8 +40,10 @@ __all__ = [
     "memory_snapshot",
     "merge_states",
     "merge_statistics",
+    "randomized_svd",
     "reduce_rows",
     "seed_kmeans",
+    "seed_kmeans_sparse",
     "set_defaults",
     "solve_statistics",
     "sum_by_label",
@@ -138,6 +145,12 @@ class Model:
         double: bool,
         context: Settings | None,
         assume_finite: bool,
+    ) -> float: ...
+    def map_sparse(
+        self, x: Csr, transform: bool, double: bool, context: Settings | None
+    ) -> NDArray[Any]: ...
+    def score_sparse(
+        self, x: Csr, weights: NDArray[np.float64] | None, context: Settings | None
     ) -> float: ...
 
 @final
@@ -258,3 +271,26 @@ def eigenpairs(
 def merge_states(
     name: str, first: NDArray[np.float64], second: NDArray[np.float64]
 ) -> NDArray[np.float64]: ...
+def check_sparse(x: Csr, context: Settings | None) -> None: ...
+def fit_linear_sparse(
+    x: Csr,
+    y: NDArray[Any],
+    weights: NDArray[np.float64] | None,
+    tol: float,
+    settings: tuple[bool, list[float], float | None],
+    double: bool,
+    context: Settings | None,
+) -> tuple[NDArray[np.float64], NDArray[np.float64], None]: ...
+def fit_kmeans_sparse(
+    x: Csr, weights: NDArray[np.float64] | None, job: tuple[Any, ...], context: Settings | None
+) -> _Clustered: ...
+def seed_kmeans_sparse(
+    x: Csr,
+    weights: NDArray[np.float64] | None,
+    start: tuple[int, NDArray[np.float64]],
+    clusters: int,
+    context: Settings | None,
+) -> list[int]: ...
+def randomized_svd(
+    x: Csr, components: int, iterations: int, start: NDArray[np.float64], context: Settings | None
+) -> tuple[list[NDArray[np.float64]], float]: ...

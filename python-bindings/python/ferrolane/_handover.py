@@ -21,6 +21,7 @@ class Reason(StrEnum):
     )
     PCA_SOLVER = "the solver is 'arpack' or n_components is 'mle'; use another solver and a number"
     PCA_RANGE = "the variances span too many digits; scale X, or use svd_solver='covariance_eigh'"
+    SVD_RANGE = "the singular values span too many digits; scale X, or keep fewer components"
     NO_SCALING = "with_mean and with_std are both off; turn one on, or leave the scaler out"
     IN_PLACE = "copy is off, so X is to be overwritten; use copy=True"
     NORM_OPTION = "axis is 0 or return_norm is set; use axis=1 and return_norm=False"
@@ -33,6 +34,7 @@ class Reason(StrEnum):
     NOT_FLOAT_ARRAY = "X is not an array of float32 or float64; convert it to one"
     MANY_TRIALS = "n_local_trials is over 32; use fewer"
     SPARSE = "the input is sparse; pass a dense X, such as X.toarray(), if it fits in memory"
+    SPARSE_SOLVER = "this solver is not native for sparse input; use solver='auto', max_iter=None"
     SPARSE_TARGET = "y is sparse; pass y.toarray()"
     DTYPE = "the input is not real numbers of up to 64 bits; convert X to float64 or float32"
     NOT_FINITE = "the input has NaN or infinity under assume_finite; drop or impute those values"

@@ -75,6 +75,11 @@ _PCA = {
     "transform": Method("pca.transform", "_transform"),
     "inverse_transform": Method("pca.inverse_transform"),
 }
+_TRUNCATED_SVD = {
+    "fit_transform": Method("truncated_svd.fit_transform"),
+    "transform": Method("truncated_svd.transform"),
+    "inverse_transform": ForDeviceArrays("truncated_svd.inverse_transform_on_gpu"),
+}
 
 
 def _scaler(kind: str) -> dict[str, Method]:
@@ -99,6 +104,7 @@ _ROWS = (
     Estimator("preprocessing.MaxAbsScaler", _scaler("max_abs"), is_exported=True),
     Estimator("preprocessing.Normalizer", _NORMALIZER, is_exported=True),
     Estimator("decomposition.PCA", _PCA, is_exported=True),
+    Estimator("decomposition.TruncatedSVD", _TRUNCATED_SVD, is_exported=True),
 )
 
 FUNCTIONS = (

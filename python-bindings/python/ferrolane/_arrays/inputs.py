@@ -1,6 +1,7 @@
 """Checking X as scikit-learn would, and running a native model over it without a whole copy."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from .._estimators.models import Fitted
 from .._ferrolane import DeviceArray, NotFinite, find_not_finite
 from .._handover import HandOver, Reason
 from . import device, frames
+from .csr import Csr, read_csr
 from .frames import REAL, Columns
 
 Piece = NDArray[Any] | Columns | DeviceArray
@@ -124,6 +126,9 @@ def read_for_fit(
     estimator: Any, X: Any, dtype: object, reset: bool = True, allow_nan: bool = False
 ) -> tuple[Any, tuple[int, int], np.dtype[Any]]:
     """X in one piece, with its shape and type. This records or checks the features."""
+    if sparse.issparse(X):
+        csr = read_csr(estimator, X, reset)
+        return csr, csr.shape, csr.dtype
     found = _in_place(estimator, X, reset)
     # A fit reads X many times, so a frame that is stored in pieces is joined once.
     if found is None or isinstance(found[0].pieces, Iterator):
@@ -205,6 +210,16 @@ def tolerate(error: NotFinite, estimator: Any, dtype: np.dtype[Any]) -> None:
         raise theirs from None
 
 
+@contextmanager
+def finite_or_handed_over(estimator: Any, dtype: np.dtype[Any]) -> Iterator[None]:
+    """For a native call that cannot go on past NaN or infinity, as `assume_finite` would ask."""
+    try:
+        yield
+    except NotFinite as error:
+        tolerate(error, estimator, dtype)
+        raise HandOver(Reason.NOT_FINITE) from None
+
+
 def require_finite(piece: Piece, estimator: Any, dtype: np.dtype[Any], allow_nan: bool) -> None:
     """Read `piece`, and `tolerate` what is not finite in it."""
     has_nan, has_infinity = find_not_finite(piece, context.get())
@@ -260,3 +275,25 @@ def fill(
             tolerate(error, estimator, rows.dtype)
             fitted.native.fill(piece, part, transform, double, context.get(), True)
     return out if X is None else device.adopt(X, out)
+
+
+def read_sparse(estimator: Any, X: Any, features: int) -> Csr:
+    """As `read`, for a SciPy matrix or array."""
+    csr = read_csr(estimator, X)
+    if csr.shape[1] != features:
+        raise HandOver(Reason.MODEL_SHAPE)
+    return csr
+
+
+def map_sparse(
+    estimator: Any,
+    fitted: Fitted,
+    csr: Csr,
+    shape: tuple[int, ...],
+    double: bool,
+    transform: bool = False,
+) -> NDArray[Any]:
+    """As `fill`, for sparse rows."""
+    with finite_or_handed_over(estimator, csr.dtype):
+        results = fitted.native.map_sparse(csr, transform, double, context.get())
+    return results.reshape(csr.shape[0], *shape)

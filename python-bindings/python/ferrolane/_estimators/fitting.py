@@ -1,21 +1,26 @@
 """What the native fits share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from .. import _compat, _progress
-from .._arrays.inputs import FLOAT32, FLOAT64, read_for_fit, tolerate
-from .._ferrolane import NotFinite
+from .._arrays.inputs import FLOAT32, FLOAT64, finite_or_handed_over, read_for_fit
 from .._handover import HandOver, Reason
+
+T = TypeVar("T")
+
+
+def refuse_if_hooks_are_missing() -> None:
+    if not (_compat.check_sample_weight and _compat.fit_context):
+        raise HandOver(Reason.HOOK)
 
 
 def refuse_sparse_or_unknown(X: Any) -> None:
-    if not (_compat.check_sample_weight and _compat.fit_context):
-        raise HandOver(Reason.HOOK)
+    refuse_if_hooks_are_missing()
     if sparse.issparse(X):
         raise HandOver(Reason.SPARSE)
 
@@ -42,21 +47,19 @@ def fit_or_leave_as_it_was(
     def checked(self: Any) -> None:
         piece, shape, given_type = read_for_fit(self, X, [np.float64, np.float32], reset)
         dtype = FLOAT32 if given_type.char == "f" else FLOAT64
-        try:
+        with finite_or_handed_over(self, dtype):
             fit(self, piece, shape, dtype, *arguments)
-        except NotFinite as error:
-            tolerate(error, self, dtype)
-            raise HandOver(Reason.NOT_FINITE) from None
 
     all_or_nothing(self, checked)
 
 
-def all_or_nothing(self: Any, fit: Callable[[Any], None]) -> None:
+def all_or_nothing(self: Any, fit: Callable[[Any], T]) -> T:
     """Check the parameters and call `fit(self)`. If that raises, no attribute has changed."""
     before = dict(vars(self))
     try:
         with _progress.Bar(type(self).__name__):
-            _compat.fit_context(prefer_skip_nested_validation=True)(fit)(self)
+            result: T = _compat.fit_context(prefer_skip_nested_validation=True)(fit)(self)
+            return result
     except BaseException:
         vars(self).clear()
         vars(self).update(before)

@@ -13,14 +13,20 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 
 from .. import _compat
+from .._arrays.csr import Csr
 from .._arrays.device import to_host
 from .._arrays.inputs import FLOAT64
 from .._config import context
-from .._ferrolane import MAX_CLUSTERS, DeviceArray, fit_kmeans
+from .._ferrolane import MAX_CLUSTERS, DeviceArray, fit_kmeans, fit_kmeans_sparse
 from .._handover import HandOver, Reason
 from . import kmeans
 from .draws import RowDraws, plus_plus_draws
-from .fitting import checked_weights, fit_or_leave_as_it_was, in_float64, refuse_sparse_or_unknown
+from .fitting import (
+    checked_weights,
+    fit_or_leave_as_it_was,
+    in_float64,
+    refuse_if_hooks_are_missing,
+)
 
 # Up to this many values, X is copied to break ties as scikit-learn does when a cluster is empty.
 # That covers the 200,000 rows that KBinsDiscretizer samples.
@@ -69,7 +75,7 @@ def _say(self: Any, event: str, iteration: int, numbers: list[float]) -> None:
 
 
 def refuse_what_is_not_covered(self: Any, X: Any) -> None:
-    refuse_sparse_or_unknown(X)
+    refuse_if_hooks_are_missing()
     hooks = ("_check_params_vs_input", "_validate_center_shape")
     if not _compat.openmp_threads or not all(hasattr(self, hook) for hook in hooks):
         raise HandOver(Reason.HOOK)
@@ -125,10 +131,13 @@ def _fit(
     weights = checked_weights(sample_weight, rows, dtype)
     choose = RowDraws(rows, weights, dtype).distinct
     starts = given_centers(self, features, dtype) or random_starts(self, choose)
-    is_small = rows * features <= _SMALL_INPUT and not isinstance(piece, DeviceArray)
-    farthest = partial(_farthest_rows, piece, dtype) if is_small else None
     job = job_of(self, starts, dtype)
-    clustered = fit_kmeans(piece, in_float64(weights), job, farthest, context.get())
+    if isinstance(piece, Csr):
+        clustered = fit_kmeans_sparse(piece, in_float64(weights), job, context.get())
+    else:
+        is_small = rows * features <= _SMALL_INPUT and not isinstance(piece, DeviceArray)
+        farthest = partial(_farthest_rows, piece, dtype) if is_small else None
+        clustered = fit_kmeans(piece, in_float64(weights), job, farthest, context.get())
     set_attributes(self, clustered, dtype)
 
 

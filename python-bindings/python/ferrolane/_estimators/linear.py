@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from .._arrays.device import is_on_gpu, to_host
-from .._arrays.inputs import FITS_FLOAT32, FLOAT32, FLOAT64, fill, read
+from .._arrays.inputs import FITS_FLOAT32, FLOAT32, FLOAT64, fill, map_sparse, read, read_sparse
 from .._ferrolane import Model
 from .._handover import HandOver, Reason
 from .models import Fitted, cached, declared_rows, require_floats, suits_gpu
@@ -19,8 +20,11 @@ _LARGE_BYTES = 512 << 10
 _MANY_TARGETS = 32
 _ROWS_PER_TARGET = 4
 
+# Sparse input repays reading those if it has this many entries for each feature.
+_ENTRIES_PER_FEATURE = 4
 
-def _build(coef: Any, intercept: Any) -> Fitted:
+
+def build(coef: Any, intercept: Any) -> Fitted:
     require_floats(coef, (1, 2))
     by_target = np.atleast_2d(coef)
     if not isinstance(intercept, np.ndarray | np.generic | float | int):
@@ -42,6 +46,8 @@ def _is_faster_in_blas(coef: NDArray[Any], X: Any) -> bool:
 
     A native call reads all of `coef` twice to follow edits, and then once for every few rows.
     """
+    if sparse.issparse(X):
+        return bool(X.nnz < _ENTRIES_PER_FEATURE * coef.shape[-1])
     if is_on_gpu(X) or (rows := declared_rows(X)) is None:
         return False
     targets = len(np.atleast_2d(coef))
@@ -49,10 +55,18 @@ def _is_faster_in_blas(coef: NDArray[Any], X: Any) -> bool:
 
 
 def predict(self: Any, X: Any) -> Any:
-    coef = getattr(self, "coef_", None)
+    return apply(self, X, getattr(self, "coef_", None), getattr(self, "intercept_", None))
+
+
+def apply(self: Any, X: Any, coef: Any, intercept: Any) -> Any:
+    """`X @ coef.T + intercept`, for an estimator with those attributes."""
     if type(coef) is np.ndarray and coef.nbytes >= _LARGE_BYTES and _is_faster_in_blas(coef, X):
         raise HandOver(Reason.LARGE_MODEL)
-    fitted = cached(self, coef, getattr(self, "intercept_", None), _build)
+    fitted = cached(self, coef, intercept, build)
+    if type(X) is not np.ndarray and sparse.issparse(X):
+        csr = read_sparse(self, X, fitted.features)
+        double = fitted.double or csr.dtype.char not in FITS_FLOAT32
+        return map_sparse(self, fitted, csr, fitted.shape, double)
     rows = read(self, X, fitted.features, "numeric")
     double = fitted.double or rows.dtype.char not in FITS_FLOAT32
     return fill(self, fitted, rows, fitted.shape, FLOAT64 if double else FLOAT32, double)

@@ -13,13 +13,17 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import validate_data
 
 from .. import _compat
+from .._arrays.csr import Csr
 from .._arrays.device import to_host
 from .._arrays.frames import REAL
 from .._arrays.inputs import FLOAT64
 from .._config import context
-from .._ferrolane import Settings, declines_linear_fit, fit_linear
+from .._ferrolane import Settings, declines_linear_fit, fit_linear, fit_linear_sparse
 from .._handover import HandOver, Reason
-from .fitting import fit_or_leave_as_it_was, refuse_sparse_or_unknown
+from .fitting import fit_or_leave_as_it_was, refuse_if_hooks_are_missing
+
+# The tolerance of LSQR where LinearRegression has no `tol`.
+_LSQR_TOL = 1e-6
 
 Shape = tuple[int, int]
 
@@ -42,14 +46,17 @@ def least_squares(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
 
 def ridge(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
     refuse_what_is_not_covered(self, X, y)
-    refuse_iterative_solver(self)
+    if sparse.issparse(X):
+        _refuse_other_sparse_solvers(self)
+    else:
+        refuse_iterative_solver(self)
     _refuse_if_slower(self, X, y, self.solver, self.alpha)
     fit_or_leave_as_it_was(self, X, _ridge, y, sample_weight)
     return self
 
 
 def refuse_what_is_not_covered(self: Any, X: Any, y: Any) -> None:
-    refuse_sparse_or_unknown(X)
+    refuse_if_hooks_are_missing()
     if sparse.issparse(y):
         raise HandOver(Reason.SPARSE_TARGET)
     if self.positive is not False and self.positive is not np.False_:
@@ -62,6 +69,12 @@ def refuse_what_is_not_covered(self: Any, X: Any, y: Any) -> None:
 def refuse_iterative_solver(self: Any) -> None:
     if not (isinstance(self.solver, str) and self.solver in ("auto", "cholesky", "svd")):
         raise HandOver(Reason.SOLVER)
+
+
+def _refuse_other_sparse_solvers(self: Any) -> None:
+    is_covered = isinstance(self.solver, str) and self.solver in ("auto", "sparse_cg")
+    if not is_covered or self.max_iter is not None:
+        raise HandOver(Reason.SPARSE_SOLVER)
 
 
 def _refuse_if_slower(self: Any, X: Any, y: Any, solver: str, alpha: Any) -> None:
@@ -78,7 +91,7 @@ def _least_squares(
     self: Any, piece: Any, shape: Shape, dtype: np.dtype[Any], y: Any, sample_weight: Any
 ) -> None:
     y, weights = _targets(self, y, shape[0], dtype), _weights(sample_weight, shape[0], True)
-    solve = partial(_solve_unless_slower, piece, y, weights, "lstsq")
+    solve = _solver(self, piece, y, weights, "lstsq")
     solve_least_squares(self, solve, shape, dtype, y.shape[1:])
 
 
@@ -86,8 +99,16 @@ def _ridge(
     self: Any, piece: Any, shape: Shape, dtype: np.dtype[Any], y: Any, sample_weight: Any
 ) -> None:
     y, weights = _targets(self, y, shape[0], dtype), _weights(sample_weight, shape[0], False)
-    solve = partial(_solve_unless_slower, piece, y, weights, self.solver)
+    solve = _solver(self, piece, y, weights, self.solver)
     solve_ridge(self, solve, shape, dtype, y.shape[1:])
+    if isinstance(piece, Csr):
+        self.solver_ = "sparse_cg"
+
+
+def _solver(self: Any, piece: Any, y: NDArray[Any], weights: Any, stock_solver: str) -> Solve:
+    if isinstance(piece, Csr):
+        return partial(fit_linear_sparse, piece, y, weights, getattr(self, "tol", _LSQR_TOL))
+    return partial(_solve_unless_slower, piece, y, weights, stock_solver)
 
 
 def _solve_unless_slower(*arguments: Any) -> Solution:
@@ -106,8 +127,8 @@ def solve_least_squares(
     # LAPACK puts the unit roundoff in place of a cut-off that is out of range.
     problem = bool(self.fit_intercept), [0.0], cutoff if 0 < cutoff < 1 else epsilon / 2
     coef, intercept, spectrum = solve(problem, dtype is FLOAT64, context.get())
-    assert spectrum is not None
-    self.rank_, self.singular_ = spectrum[0], spectrum[1].astype(dtype)
+    if spectrum is not None:
+        self.rank_, self.singular_ = spectrum[0], spectrum[1].astype(dtype)
     self.coef_ = coef.astype(dtype, copy=False).reshape(*y_row, shape[1])
     _set_intercept(self, intercept.astype(dtype), y_row)
 

@@ -19,7 +19,7 @@ from .._config import context
 from .._ferrolane import MAX_CLUSTERS, MiniBatches, NotFinite, find_not_finite, label_rows
 from .._handover import HandOver, Reason
 from .draws import RowDraws
-from .fitting import checked_weights, fit_or_leave_as_it_was, in_float64
+from .fitting import checked_weights, fit_or_leave_as_it_was, in_float64, refuse_sparse_or_unknown
 from .kmeans_fit import given_centers, refuse_what_is_not_covered
 from .reductions import Moments
 from .seeding import rows_at, seeds
@@ -91,6 +91,7 @@ def partial_fit(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> 
 
 
 def _refuse_early(self: Any, X: Any) -> None:
+    refuse_sparse_or_unknown(X)
     refuse_what_is_not_covered(self, X)
     if not all(hasattr(self, hook) for hook in _HOOKS):
         raise HandOver(Reason.HOOK)

@@ -32,7 +32,7 @@ _FLOATS = [np.float64, np.float32]
 
 # The covariance matrix rounds each variance by about 1e-16 of the largest. One that is below this
 # share of the largest would have fewer digits than an SVD in float64 gives it.
-_LEAST_SHARE = 1e-6
+LEAST_SHARE = 1e-6
 
 # From this many features LAPACK's eigensolver is the faster. Below, its threads would only keep
 # spinning, and slow the calls that follow.
@@ -105,19 +105,25 @@ def stock_solver(self: Any, shape: Shape) -> str:
 
 
 def _sampling_is_faster(self: Any, shape: Shape, dtype: np.dtype[Any]) -> bool:
-    """Whether scikit-learn's randomized solver is faster, by rough nanoseconds of one core."""
-    (rows, features), count = shape, self.n_components or min(shape)
-    iterations = self.iterated_power
+    count, iterations = self.n_components or min(shape), self.iterated_power
     if iterations == "auto":
         iterations = 7 if count < 0.1 * min(shape) else 4
-    sampled, width = min(count + self.n_oversamples, features), dtype.itemsize / 8
+    return sampling_is_faster(shape, dtype, count, self.n_oversamples, iterations)
+
+
+def sampling_is_faster(
+    shape: Shape, dtype: np.dtype[Any], count: int, oversamples: int, iterations: int
+) -> bool:
+    """Whether scikit-learn's randomized solver is faster, by rough nanoseconds of one core."""
+    rows, features = shape
+    sampled, width = min(count + oversamples, features), dtype.itemsize / 8
     each_pass = width * (features * (0.5 + 0.03 * sampled) + 3 * sampled)
     theirs = rows * (5 * width * features + (2 * iterations + 2) * each_pass)
     ours = rows * features * (2 + 0.026 * features + 0.03 * width * count)
     return bool(ours + features**2 * (100 + 0.1 * features) > theirs + 1e6)
 
 
-def _eigenpairs(lower: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def falling_eigenpairs(lower: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The falling eigenvalues, and a row for the eigenvector of each."""
     if len(lower) < _LAPACK_FEATURES:
         return eigenpairs(np.require(lower, requirements=["C", "A"]), context.get())
@@ -130,10 +136,10 @@ def _needs_an_svd(self: Any, variances: NDArray[Any], count: Any, dtype: np.dtyp
     least_kept, dropped = variances[:count][-1], variances[count:]
     if dtype is FLOAT64:
         least = dropped.mean() if len(dropped) else least_kept
-        is_inaccurate = least < _LEAST_SHARE * variances[0]
+        is_inaccurate = least < LEAST_SHARE * variances[0]
     else:
         # An SVD in float32 is no more accurate, but whitens even a variance that is only rounding.
-        is_inaccurate = self.whiten and least_kept < _LEAST_SHARE**2 * variances[0]
+        is_inaccurate = self.whiten and least_kept < LEAST_SHARE**2 * variances[0]
     # `transform` divides by at least epsilon, and an SVD's `fit_transform` has no such floor.
     return bool(is_inaccurate or (self.whiten and least_kept < np.finfo(dtype).eps ** 2))
 
@@ -143,7 +149,7 @@ def set_attributes(
 ) -> None:
     if not covariance.is_finite:
         raise HandOver(Reason.NO_STATISTIC)
-    values, vectors = _eigenpairs(covariance.lower_triangle)
+    values, vectors = falling_eigenpairs(covariance.lower_triangle)
     squares = np.maximum(values[: min(shape)], 0)
     variances = (squares / (shape[0] - 1)).astype(dtype)
     if not 0 < variances.sum() < np.inf:
@@ -156,15 +162,20 @@ def set_attributes(
         raise HandOver(Reason.PCA_RANGE)
 
     components = np.ascontiguousarray(vectors[: len(squares[:count])], dtype)
-    largest = np.take_along_axis(components, abs(components).argmax(axis=1)[:, None], axis=1)
     self._fit_svd_solver = solver
     self.mean_ = covariance.mean.astype(dtype)
     self.noise_variance_ = variances[count:].mean() if count < min(shape) else 0.0
     self.n_samples_, self.n_components_ = shape[0], count
-    self.components_ = components * np.sign(largest)
+    self.components_ = with_largest_positive(components)
     self.explained_variance_ = variances[:count].copy()
     self.explained_variance_ratio_ = ratios[:count].copy()
     self.singular_values_ = np.sqrt(squares[:count]).astype(dtype)
+
+
+def with_largest_positive(components: NDArray[Any]) -> NDArray[Any]:
+    largest = np.take_along_axis(components, abs(components).argmax(axis=1)[:, None], axis=1)
+    signed: NDArray[Any] = components * np.sign(largest)
+    return signed
 
 
 def _attributes(self: Any) -> tuple[NDArray[Any], NDArray[Any]]:
