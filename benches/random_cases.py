@@ -233,7 +233,7 @@ def sparse_matrix(rng: Generator) -> tuple[Any, str]:
     each = up_to(rng, min(300, entries / 20))
     rows, features = entries // each, up_to(rng, 100_000, 2 * each)
     columns = (features * rng.random((rows, each)) ** one_of(rng, [1, 4])).astype(np.int32)
-    values = one_of(rng, [np.ones, rng.random])(columns.size).astype(one_of(rng, ["f4", "f8"]))
+    values = (rng.random(columns.size) ** one_of(rng, [0, 1])).astype(one_of(rng, ["f4", "f8"]))
     pointers = np.arange(0, columns.size + 1, each, dtype=np.int32)
     X = sparse.csr_array((values, columns.ravel(), pointers), (rows, features))
     X.sum_duplicates()

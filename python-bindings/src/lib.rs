@@ -52,7 +52,9 @@ mod _ferrolane {
     #[pymodule_export]
     use crate::memory::{DeviceBlock, PinnedBlock, configure_memory, memory_snapshot, trim};
     #[pymodule_export]
-    use crate::minibatch::{MiniBatches, label_rows, take_rows};
+    use crate::minibatch::{
+        MiniBatches, label_rows, label_rows_sparse, minibatch_step_sparse, take_rows,
+    };
     #[pymodule_export]
     use crate::model::{Model, last_call};
     #[pymodule_export]

@@ -11,6 +11,7 @@ use crate::fit::{checked, input, precision};
 use crate::host::{self, Array};
 use crate::settings::{self, Settings};
 use crate::signals::watched;
+use crate::sparse::Csr;
 
 /// A batch, the centres and their counts, all gapless and of one type.
 type Arrays<'py, F> =
@@ -99,4 +100,55 @@ pub fn label_rows<'py>(
         internal::finish(&runtime, &x, weights, &centres, cancellation)
     })?;
     Ok((PyArray1::from_vec(py, labels), inertia))
+}
+
+/// As [`label_rows`], for sparse rows.
+#[pyfunction]
+pub fn label_rows_sparse<'py>(
+    x: Csr<'py>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+    centers: Array<'py>,
+    context: Option<&Settings>,
+) -> PyResult<(Bound<'py, PyArray1<i32>>, f64)> {
+    let (py, runtime) = (centers.py(), settings::runtime(context).or_raise()?);
+    let centres = internal::centres(&host::matrix(&centers)?).or_raise()?;
+    let (weights, x) = (x.checked(&weights)?, x.view()?);
+    let Clustering { labels, inertia, .. } = watched(py, |cancellation| {
+        internal::finish_sparse(&runtime, &x, weights, centres, cancellation)
+    })?;
+    Ok((PyArray1::from_vec(py, labels), inertia))
+}
+
+/// The centres and their counts, gapless and of one type.
+#[derive(FromPyObject)]
+pub enum Model<'py> {
+    Double(PyReadwriteArray2<'py, f64>, PyReadwriteArray1<'py, f64>),
+    Single(PyReadwriteArray2<'py, f32>, PyReadwriteArray1<'py, f32>),
+}
+
+/// As `MiniBatches.step`, for a sparse batch.
+#[pyfunction]
+pub fn minibatch_step_sparse<'py>(
+    py: Python<'py>,
+    batch: Csr<'py>,
+    model: Model<'py>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+    context: Option<&Settings>,
+) -> PyResult<f64> {
+    let runtime = &settings::runtime(context).or_raise()?;
+    let batch = (&batch.view()?, batch.checked(&weights)?);
+    match model {
+        Model::Double(mut centres, mut counts) => {
+            let (centres, counts) = (centres.as_slice_mut()?, counts.as_slice_mut()?);
+            watched(py, |stop| {
+                internal::minibatch_step_sparse(runtime, batch, centres, counts, stop)
+            })
+        }
+        Model::Single(mut centres, mut counts) => {
+            let (centres, counts) = (centres.as_slice_mut()?, counts.as_slice_mut()?);
+            watched(py, |stop| {
+                internal::minibatch_step_sparse(runtime, batch, centres, counts, stop)
+            })
+        }
+    }
 }

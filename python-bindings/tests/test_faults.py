@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from models import kmeans, linear
+from scipy import sparse
 from test_processes import PATIENCE, Workload, run
 
 import ferrolane
@@ -152,6 +153,8 @@ TOO_LARGE = {
     "extremes": fit_ones(ferrolane.MinMaxScaler(), 2, 2**40),
     "covariance matrix": fit_ones(ferrolane.PCA(), 2**18 + 1, 2**18),
     "projected rows": lambda: ferrolane.PCA().fit(np.eye(3, 1)).transform(ones(2**40, 1)),
+    "sparse centres": lambda: KMeans(2**10).fit(sparse.eye_array(2**10, 2**31)),
+    "sparse distances": lambda: kmeans(np.eye(2**20, 1)).transform(sparse.eye_array(2**20, 1)),
     "coefficients": fit_ones(LinearRegression(), 2, 2**40),
 }
 

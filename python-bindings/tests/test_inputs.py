@@ -261,7 +261,7 @@ def test_a_result_too_large_for_memory_is_a_memory_error():
 @pytest.mark.parametrize(
     ("coef", "X", "reason"),
     [
-        (np.ones(2), sparse.csr_array(np.eye(2)), "the input is sparse"),
+        (np.ones(2**16), sparse.eye_array(2, 2**16), "the model is so large"),
         (np.ones(2), np.eye(2, dtype=np.longdouble), "not real numbers of up to 64 bits"),
         (np.ones(2, int), np.eye(2), "the fitted attributes are not"),
     ],

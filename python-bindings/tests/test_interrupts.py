@@ -40,6 +40,11 @@ call = lambda: StandardScaler().fit(repeated(10**9, 200))
     "a covariance matrix": """
 call = lambda: PCA().fit(repeated(10**8, 500))
 """,
+    "sparse iterations": """
+from scipy import sparse
+X = sparse.diags_array(np.geomspace(1, 1e-7, 10**6), format="csr")
+call = lambda: Ridge(0, tol=0).fit(X, np.arange(10**6))
+""",
     "seeding": """
 X = normal(200_000, 50)
 call = lambda: KMeans(20_000).fit(X)

@@ -34,6 +34,7 @@ def tie_free(load):
         ({"algorithm": "elkan", "tol": 0.01}, False),
     ],
 )
+@pytest.mark.sampled(5)
 def test_the_same_seed_gives_scikit_learns_clustering(load, settings, weighted):
     X = tie_free(load)
     weights = np.random.default_rng(1).random(len(X)) if weighted else None
@@ -133,6 +134,7 @@ def test_a_heavy_outlier_is_relocated_without_spoiling_its_old_cluster():
 
 @pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+@pytest.mark.sampled(5)
 def test_empty_clusters_take_scikit_learns_rows_among_ties(dtype, wrap, rng):
     for _ in range(40):
         rows, features, empty = rng.integers(8, 400), rng.integers(1, 4), rng.integers(1, 6)

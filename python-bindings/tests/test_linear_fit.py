@@ -175,7 +175,7 @@ def test_what_is_not_covered_goes_to_scikit_learn(rng):
     cases = {
         Reason.POSITIVE: (ferrolane.LinearRegression(positive=True), X),
         Reason.SOLVER: (ferrolane.Ridge(solver="lsqr"), X),
-        Reason.SPARSE: (ferrolane.Ridge(), sparse.csr_array(X)),
+        Reason.SPARSE_SOLVER: (ferrolane.Ridge(solver="lsqr"), sparse.csr_array(X)),
         Reason.PENALTY: (ferrolane.Ridge(np.array([-0.01])), X),
     }
     for reason, (model, given) in cases.items():

@@ -79,6 +79,7 @@ def test_far_from_zero(dtype, offset, tolerance, layout, rng):
 
 @pytest.mark.parametrize("scale", [1e-100, 1e-9, 1, 1e6, 1e100])
 @pytest.mark.parametrize("features", [100, 129, 255, 300])
+@pytest.mark.sampled(6)
 def test_the_scale_costs_no_digit(features, scale, rng):
     X = correlated(rng, 10 * features, features) * scale
     model, (components, variances, _) = natively(ferrolane.PCA().fit, X), reference(X, features)

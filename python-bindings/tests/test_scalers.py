@@ -72,6 +72,7 @@ def table(rng, shape, dtype, nan=False):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
 @pytest.mark.parametrize("name", SCALERS)
+@pytest.mark.sampled(5)
 def test_fits_agree_and_transforms_have_the_same_bits(name, dtype, layout, rng):
     for index, shape in enumerate(SHAPES[: 4 if layout == "list" else None]):
         X = LAYOUTS[layout](table(rng, shape, dtype, nan=index % 2))

@@ -75,7 +75,7 @@ def test_bad_input_gets_scikit_learns_error(X, clusters, settings):
     assert found == expected
 
 
-@pytest.mark.parametrize("convert", [scipy.sparse.csr_array, lambda X: X.astype(int)])
+@pytest.mark.parametrize("convert", [scipy.sparse.csc_array, lambda X: X.astype(int)])
 def test_other_input_is_scikit_learns(convert):
     X = convert(load_digits().data)
     expected, found, [call] = stock_and_ours(lambda: cluster.kmeans_plusplus(X, 9, random_state=0))

@@ -32,6 +32,7 @@ CALLS = {
     "distances": lambda X: kmeans(np.eye(2, X.shape[1])).transform(X),
     "score": lambda X: kmeans(np.eye(2, X.shape[1])).score(X),
     "centres": lambda X: ferrolane.KMeans(2, random_state=0).fit(X).cluster_centers_,
+    "mini-batch": lambda X: ferrolane.MiniBatchKMeans(2, random_state=0).fit(X).cluster_centers_,
     "svd": lambda X: ferrolane.TruncatedSVD(2, random_state=0).fit_transform(X),
 }
 

@@ -92,3 +92,30 @@ def test_kmeans_plusplus_chooses_scikit_learns_rows(rng):
         ferrolane.uninstall()
     assert_array_equal(found[1], expected[1])
     assert_array_equal(found[0], expected[0])
+
+
+def test_mostly_empty_columns_change_nothing(rng):
+    X = sparse.csr_array(abs(random_sparse(rng, 200, 40)))
+    X = sparse.csr_array((X.data, X.indices * 250, X.indptr), (200, 10_000))
+    ours, stock = (each.KMeans(5, tol=30, random_state=0).fit(X) for each in (ferrolane, cluster))
+    assert_allclose(ours.cluster_centers_, stock.cluster_centers_, atol=1e-12)
+    assert_allclose([ours._tol, ours.n_iter_], [stock._tol, stock.n_iter_])
+    assert_array_equal(ours.labels_, ours.predict(X))
+
+
+@pytest.mark.parametrize("features", [15, 3000])
+@pytest.mark.parametrize("params", [{}, {"tol": 1e-3, "n_init": 2}, {"reassignment_ratio": 0.6}])
+def test_mini_batches_follow_scikit_learns_steps(features, params, rng):
+    X = abs(random_sparse(rng, 900, features, 8 / features))
+    X[:, 0] = rng.random(900)
+    X, weights = sparse.csr_array(X), rng.random(900)
+    params = params | {"batch_size": 100, "max_iter": 4, "random_state": 2}
+    stock, ours = cluster.MiniBatchKMeans(7, **params), ferrolane.MiniBatchKMeans(7, **params)
+    for method in ("fit", "partial_fit"):
+        getattr(stock, method)(X, sample_weight=weights)
+        with natively():
+            getattr(ours, method)(X, sample_weight=weights)
+        assert ours.n_steps_ == stock.n_steps_
+        assert_array_equal(ours.labels_, stock.labels_)
+        assert_allclose(ours.cluster_centers_, stock.cluster_centers_, atol=1e-12)
+        assert_allclose(ours.inertia_, stock.inertia_, rtol=1e-10)

@@ -42,8 +42,10 @@ def test_a_one_hot_table_gets_the_solution_of_least_norm(alpha, intercept, y_row
     }
     assert getattr(ours, "solver_", None) == getattr(stock, "solver_", None)
     coef, bias = exact(X, y, alpha, weights, intercept)
-    assert_allclose(ours.coef_.ravel(), coef.ravel(), atol=1e-9 * abs(coef).max())
-    assert_allclose(ours.intercept_, bias, rtol=1e-9)
+    # A faint penalty is all that holds the dependent columns, so it magnifies their rounding.
+    tolerance = 1e-6 if alpha == 1e-6 else 1e-9
+    assert_allclose(ours.coef_.ravel(), coef.ravel(), atol=tolerance * abs(coef).max())
+    assert_allclose(ours.intercept_, bias, rtol=tolerance)
 
 
 @pytest.mark.parametrize("alpha", [0, 1])

@@ -81,9 +81,11 @@ pub mod internal {
     pub use crate::solvers::lloyd::plan::Plan;
     pub use crate::solvers::lloyd::relocation::{ChooseFarthest, Relocation};
     pub use crate::solvers::lloyd::seeding::{PlusPlus, Start};
+    pub use crate::solvers::lloyd::sparse::finish as finish_sparse;
     pub use crate::solvers::lloyd::sparse::fit as fit_kmeans_sparse;
     pub use crate::solvers::lloyd::sparse::seeds as seeds_sparse;
     pub use crate::solvers::minibatch::MiniBatchSteps;
+    pub use crate::solvers::minibatch::sparse::step as minibatch_step_sparse;
     pub use crate::solvers::randomized_svd::{Sampling, decompose as randomized_svd};
     pub use crate::weights::check_weights;
 }

@@ -24,7 +24,7 @@ pub use cpu::panel::{PANEL_ROWS, check_room_to_read};
 pub use cpu::simd::Simd;
 pub use cuda::TABLES;
 pub use data::{
-    Block, CsrError, CsrMatrix, CsrRows, DType, ExactSum, Form, HostMatrix, Indices,
+    Block, CsrError, CsrMatrix, CsrRows, DType, DoubleDouble, ExactSum, Form, HostMatrix, Indices,
     MAX_SPARSE_COLUMNS, NonFinite, Order, Output, OutputColumns, Precision, SparseRow, Values,
 };
 pub use ferrolane_linalg::NoMemory;

@@ -33,6 +33,7 @@ __all__ = [
     "fit_linear",
     "fit_linear_sparse",
     "label_rows",
+    "label_rows_sparse",
     "last_call",
     "linear_statistics",
     "log_level",
@@ -40,6 +41,7 @@ __all__ = [
     "memory_snapshot",
     "merge_states",
     "merge_statistics",
+    "minibatch_step_sparse",
     "randomized_svd",
     "reduce_rows",
     "seed_kmeans",
@@ -294,3 +296,12 @@ def seed_kmeans_sparse(
 def randomized_svd(
     x: Csr, components: int, iterations: int, start: NDArray[np.float64], context: Settings | None
 ) -> tuple[list[NDArray[np.float64]], float]: ...
+def label_rows_sparse(
+    x: Csr, weights: NDArray[np.float64] | None, centers: NDArray[Any], context: Settings | None
+) -> tuple[NDArray[np.int32], float]: ...
+def minibatch_step_sparse(
+    batch: Csr,
+    model: tuple[NDArray[Any], NDArray[Any]],
+    weights: NDArray[np.float64] | None,
+    context: Settings | None,
+) -> float: ...

@@ -88,18 +88,18 @@ impl ByFeature {
 
 /// The inner product of a sparse row with a dense one.
 #[inline(always)]
-pub fn dot(row: SparseRow<'_>, dense: &[f64]) -> f64 {
+pub fn dot<F: Copy + Into<f64>>(row: SparseRow<'_>, dense: &[F]) -> f64 {
     // Several sums, so that an addition need not wait for the last.
     let mut sums = [0.0; 4];
     let ((columns, last_columns), (values, last_values)) =
         (row.columns.as_chunks::<4>(), row.values.as_chunks::<4>());
     for (columns, values) in columns.iter().zip(values) {
         for lane in 0..4 {
-            sums[lane] += values[lane] * dense[columns[lane] as usize];
+            sums[lane] += values[lane] * dense[columns[lane] as usize].into();
         }
     }
     for (&column, value) in last_columns.iter().zip(last_values) {
-        sums[0] += value * dense[column as usize];
+        sums[0] += value * dense[column as usize].into();
     }
     (sums[0] + sums[1]) + (sums[2] + sums[3])
 }

@@ -74,8 +74,19 @@ impl Indices<'_> {
 
     fn never_fall(self) -> bool {
         match self {
-            Self::Narrow(all) => all.is_sorted(),
-            Self::Wide(all) => all.is_sorted(),
+            Self::Narrow(all) => each_pair(all, |first, next| first <= next),
+            Self::Wide(all) => each_pair(all, |first, next| first <= next),
+        }
+    }
+
+    /// Those in `range`, less the first of them.
+    fn rebased(self, range: Range<usize>) -> Result<Vec<usize>, NoMemory> {
+        let first = self.at(range.start);
+        match self {
+            Self::Narrow(all) => {
+                collected(all[range].iter().map(|&at| (i64::from(at) - first) as usize))
+            }
+            Self::Wide(all) => collected(all[range].iter().map(|&at| (at - first) as usize)),
         }
     }
 }
@@ -137,7 +148,7 @@ impl<'a> CsrMatrix<'a> {
                 collected(all[entries.clone()].iter().map(narrow))?.into()
             }
         };
-        if columns.iter().copied().max().is_some_and(|last| last as usize >= self.cols) {
+        if columns.iter().fold(false, |any, &column| any | (column >= self.cols as u32)) {
             let bad = columns.iter().take_while(|&&column| (column as usize) < self.cols).count();
             let (column, cols) = (self.columns.at(entries.start + bad), self.cols);
             return Err(CsrError::Malformed(format!(
@@ -150,8 +161,7 @@ impl<'a> CsrMatrix<'a> {
                 collected(all[entries.clone()].iter().map(|&value| f64::from(value)))?.into()
             }
         };
-        let pointer = |row| self.entries_before(row) - entries.start;
-        let pointers = collected((rows.start..rows.end + 1).map(pointer))?;
+        let pointers = self.pointers.rebased(rows.start..rows.end + 1)?;
         let mut loaded = CsrRows { pointers, columns, values };
         if form == Form::Canonical && !loaded.iter().all(SparseRow::is_canonical) {
             let mut sorter = Sorter::default();
@@ -162,6 +172,13 @@ impl<'a> CsrMatrix<'a> {
             _ => Ok(loaded),
         }
     }
+}
+
+/// Whether `holds` is true of all neighbours. It has no early exit, so that it is a vector loop.
+#[inline(always)]
+fn each_pair<T: Copy>(all: &[T], holds: impl Fn(T, T) -> bool) -> bool {
+    let later = all.get(1..).unwrap_or_default();
+    all.iter().zip(later).fold(true, |so_far, (&first, &next)| so_far & holds(first, next))
 }
 
 fn collected<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>, NoMemory> {
@@ -193,8 +210,7 @@ impl SparseRow<'_> {
     }
 
     fn is_canonical(self) -> bool {
-        // With no early exit, so that the usual case is a vector loop.
-        self.columns.windows(2).fold(true, |all, pair| all & (pair[0] < pair[1]))
+        each_pair(self.columns, |first, next| first < next)
     }
 }
 
@@ -227,7 +243,11 @@ impl CsrRows<'_> {
     /// Each row.
     #[inline(always)]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = SparseRow<'_>> {
-        (0..self.rows()).map(|row| self.row(row))
+        let (columns, values): (&[u32], &[f64]) = (&self.columns, &self.values);
+        self.pointers.windows(2).map(move |ends| SparseRow {
+            columns: &columns[ends[0]..ends[1]],
+            values: &values[ends[0]..ends[1]],
+        })
     }
 
     /// A copy of canonical rows with a value taken from some columns, whose zeros become entries.
@@ -278,7 +298,7 @@ impl Entries {
 
 /// Working memory for putting one row at a time in [`Form::Canonical`].
 #[derive(Debug, Default)]
-pub struct Sorter {
+pub(crate) struct Sorter {
     order: Vec<(u32, usize)>,
     sorted: Entries,
 }

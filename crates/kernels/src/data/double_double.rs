@@ -20,18 +20,19 @@ impl DoubleDouble {
     }
 
     /// The sum of the rounded squares of `values`.
-    pub(crate) fn sum_of_squares(values: &[f64]) -> Self {
+    pub fn sum_of_squares<F: Copy + Into<f64>>(values: &[F]) -> Self {
         const LANES: usize = 8;
+        let square = |value: F| value.into() * value.into();
         let (mut highs, mut lows) = ([0.0; LANES], [0.0; LANES]);
         let (whole, rest) = values.as_chunks::<LANES>();
         for values in whole {
             for lane in 0..LANES {
-                let Self(sum, error) = Self::sum(highs[lane], values[lane] * values[lane]);
+                let Self(sum, error) = Self::sum(highs[lane], square(values[lane]));
                 (highs[lane], lows[lane]) = (sum, lows[lane] + error);
             }
         }
         let lanes = highs.into_iter().zip(lows).map(|(high, low)| Self(high, low));
-        let total = lanes.chain(rest.iter().map(|value| Self::from(value * value)));
+        let total = lanes.chain(rest.iter().map(|&value| Self::from(square(value))));
         total.fold(Self::from(0.0), Add::add).normalised()
     }
 

@@ -4,11 +4,13 @@ The native module checks a CSR matrix as it reads it. Another format is checked 
 trusts the indices that it converts.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
@@ -19,7 +21,7 @@ _INDEX_TYPES = np.dtype(np.int32), np.dtype(np.int64)
 _VALUE_TYPES = np.dtype(np.float32), np.dtype(np.float64)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Csr:
     """Gapless arrays, which are the caller's own wherever their types allow."""
 
@@ -30,8 +32,24 @@ class Csr:
     dtype: np.dtype[Any]
     """The type that the values were given in."""
 
-    def dense_rows(self, rows: list[int]) -> NDArray[Any]:
-        """Some rows of a matrix that the native module has checked."""
+    # The methods are for a matrix that the native module has checked.
+
+    @cached_property
+    def in_scipy(self) -> Any:
+        return sparse.csr_array((self.data, self.indices, self.indptr), self.shape)
+
+    def take(self, rows: Any) -> "Csr":
+        return as_csr(self.in_scipy[rows])
+
+    def without_empty_columns(self) -> tuple[Self, NDArray[np.intp]]:
+        """The matrix of the columns that have entries, or else of the first; and their indices."""
+        end = self.indptr[-1]
+        used, indices = np.unique(self.indices[:end], return_inverse=True)
+        used = used if end else np.zeros(1, np.intp)
+        shape = self.shape[0], len(used)
+        return replace(self, shape=shape, indices=indices, data=self.data[:end]), used
+
+    def dense_rows(self, rows: Any) -> NDArray[Any]:
         out = np.zeros((len(rows), self.shape[1]), self.data.dtype)
         for dense, row in zip(out, rows, strict=True):
             entries = slice(self.indptr[row], self.indptr[row + 1])

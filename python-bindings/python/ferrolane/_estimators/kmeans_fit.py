@@ -17,7 +17,7 @@ from .._arrays.csr import Csr
 from .._arrays.device import to_host
 from .._arrays.inputs import FLOAT64
 from .._config import context
-from .._ferrolane import MAX_CLUSTERS, DeviceArray, fit_kmeans, fit_kmeans_sparse
+from .._ferrolane import MAX_CLUSTERS, DeviceArray, check_sparse, fit_kmeans, fit_kmeans_sparse
 from .._handover import HandOver, Reason
 from . import kmeans
 from .draws import RowDraws, plus_plus_draws
@@ -31,6 +31,9 @@ from .fitting import (
 # Up to this many values, X is copied to break ties as scikit-learn does when a cluster is empty.
 # That covers the 200,000 rows that KBinsDiscretizer samples.
 _SMALL_INPUT = 1 << 18
+
+# Centres of this many values repay looking for the empty columns of sparse input.
+_LARGE_CENTERS = 1 << 15
 
 # scikit-learn's lines, which programs may be reading, and one of ours for the seeding.
 _VERBOSE = {
@@ -133,7 +136,7 @@ def _fit(
     starts = given_centers(self, features, dtype) or random_starts(self, choose)
     job = job_of(self, starts, dtype)
     if isinstance(piece, Csr):
-        clustered = fit_kmeans_sparse(piece, in_float64(weights), job, context.get())
+        clustered = _fit_sparse(piece, in_float64(weights), job, isinstance(self.init, str))
     else:
         is_small = rows * features <= _SMALL_INPUT and not isinstance(piece, DeviceArray)
         farthest = partial(_farthest_rows, piece, dtype) if is_small else None
@@ -141,9 +144,24 @@ def _fit(
     set_attributes(self, clustered, dtype)
 
 
+def _fit_sparse(csr: Csr, weights: Any, job: Job, starts_at_rows: bool) -> tuple[Any, ...]:
+    """Every step reads and writes whole centres, so columns that will stay zero are left out."""
+    features = csr.shape[1]
+    is_mostly_empty = len(csr.data) < features and job.clusters * features >= _LARGE_CENTERS
+    if not (starts_at_rows and is_mostly_empty):
+        return fit_kmeans_sparse(csr, weights, job, context.get())
+    centers = np.zeros((job.clusters, features), csr.data.dtype)
+    check_sparse(csr, context.get())
+    narrow, used = csr.without_empty_columns()
+    # The tolerance is a share of the mean variance of all the columns.
+    job = job._replace(tol=job.tol * len(used) / features)
+    centers[:, used], *rest = fit_kmeans_sparse(narrow, weights, job, context.get())
+    return centers, *rest
+
+
 def set_attributes(self: Any, clustered: tuple[Any, ...], dtype: np.dtype[Any]) -> None:
     centers, self.labels_, self.inertia_, self.n_iter_, self._tol = clustered
-    self.cluster_centers_ = centers.astype(dtype)
+    self.cluster_centers_ = centers.astype(dtype, copy=False)
     self._n_features_out = self.n_clusters
     self._n_threads = _compat.openmp_threads()
 

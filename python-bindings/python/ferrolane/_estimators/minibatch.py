@@ -12,14 +12,25 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
+from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from .. import _compat, _progress
+from .._arrays.csr import Csr
 from .._arrays.device import to_host
 from .._config import context
-from .._ferrolane import MAX_CLUSTERS, MiniBatches, NotFinite, find_not_finite, label_rows
+from .._ferrolane import (
+    MAX_CLUSTERS,
+    MiniBatches,
+    NotFinite,
+    check_sparse,
+    find_not_finite,
+    label_rows,
+    label_rows_sparse,
+    minibatch_step_sparse,
+)
 from .._handover import HandOver, Reason
 from .draws import RowDraws
-from .fitting import checked_weights, fit_or_leave_as_it_was, in_float64, refuse_sparse_or_unknown
+from .fitting import checked_weights, fit_or_leave_as_it_was, in_float64
 from .kmeans_fit import given_centers, refuse_what_is_not_covered
 from .reductions import Moments
 from .seeding import rows_at, seeds
@@ -40,9 +51,17 @@ class _Samples(NamedTuple):
     weights: NDArray[Any] | None
 
     def take(self, rows: Any, *, weighted: bool = True) -> "_Samples":
-        values = rows_at(self.piece, rows, self.features, self.dtype)
+        values = self.piece.take(rows) if isinstance(self.piece, Csr) else self.dense(rows)
         weights = self.weights[rows] if weighted and self.weights is not None else None
         return _Samples(values, len(rows), self.features, self.dtype, weights)
+
+    def dense(self, rows: Any) -> NDArray[Any]:
+        return rows_at(self.piece, rows, self.features, self.dtype)
+
+    def variances(self) -> Any:
+        if isinstance(self.piece, Csr):
+            return mean_variance_axis(self.piece.in_scipy, axis=0)[1]
+        return Moments.of(self.piece).variance
 
     def is_by_column(self) -> bool:
         first = self.piece[0] if isinstance(self.piece, tuple) else self.piece
@@ -54,7 +73,8 @@ class _Samples(NamedTuple):
         return RowDraws(self.rows, self.weights, self.dtype)
 
     def labels_and_inertia(self, centers: NDArray[Any]) -> tuple[NDArray[np.int32], float]:
-        return label_rows(self.piece, in_float64(self.weights), centers, context.get())
+        label = label_rows_sparse if isinstance(self.piece, Csr) else label_rows
+        return label(self.piece, in_float64(self.weights), centers, context.get())
 
 
 class _Batches:
@@ -91,7 +111,6 @@ def partial_fit(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> 
 
 
 def _refuse_early(self: Any, X: Any) -> None:
-    refuse_sparse_or_unknown(X)
     refuse_what_is_not_covered(self, X)
     if not all(hasattr(self, hook) for hook in _HOOKS):
         raise HandOver(Reason.HOOK)
@@ -103,9 +122,10 @@ def _checked(
     """Raises or hands over before any random number is drawn."""
     # Centres that are too large are refused here, and not after a pass over the rows.
     np.empty((min(self.n_clusters, shape[0]), shape[1]))
-    has_nan, has_infinity = find_not_finite(piece, context.get())
-    if has_nan or has_infinity:
-        raise NotFinite(has_nan)
+    if isinstance(piece, Csr):
+        check_sparse(piece, context.get())
+    elif any(found := find_not_finite(piece, context.get())):
+        raise NotFinite(found[0])
     if self.n_clusters > MAX_CLUSTERS:
         raise HandOver(Reason.TOO_MANY_CENTERS)
     weights = checked_weights(sample_weight, shape[0], dtype)
@@ -119,7 +139,7 @@ def _prepare(self: Any, samples: _Samples) -> NDArray[Any] | None:
     # These checks read only the number of rows, but for the variance.
     self._check_params_vs_input(np.broadcast_to(0.0, (samples.rows, 1)))
     if self.tol:
-        self._tol = Moments.of(samples.piece).variance.mean() * self.tol
+        self._tol = samples.variances().mean() * self.tol
     self._n_threads = _compat.openmp_threads()
     self._counts = np.zeros(self.n_clusters, samples.dtype)
     self._n_since_last_reassign = 0
@@ -217,7 +237,7 @@ def _start(
         chosen = draws.distinct(random, clusters)
     else:
         chosen = seeds(samples.piece, samples.weights, draws, random, clusters)
-    return rows_at(samples.piece, chosen, samples.features, samples.dtype)
+    return samples.dense(chosen)
 
 
 def _step(
@@ -225,8 +245,11 @@ def _step(
 ) -> float:
     """Move `centers` and the counts in place, and return the batch's inertia before that."""
     is_due = self._random_reassign()
-    arrays = batch.piece, centers, self._counts
-    inertia = native.step(arrays, in_float64(batch.weights), context.get())
+    model, weights = (centers, self._counts), in_float64(batch.weights)
+    if isinstance(batch.piece, Csr):
+        inertia = minibatch_step_sparse(batch.piece, model, weights, context.get())
+    else:
+        inertia = native.step((batch.piece, *model), weights, context.get())
     if is_due and self.reassignment_ratio > 0:
         _reassign(self, batch, centers, random)
     return inertia
@@ -242,7 +265,7 @@ def _reassign(self: Any, batch: _Samples, centers: NDArray[Any], random: RandomS
         rows = random.choice(batch.rows, moved, replace=False)
         if self.verbose:
             print(f"[MiniBatchKMeans] Reassigning {moved} cluster centers.")
-        centers[is_light] = batch.piece[rows]
+        centers[is_light] = batch.dense(rows) if isinstance(batch.piece, Csr) else batch.piece[rows]
         # With less weight than the lightest that stays, a centre would be reassigned again at once.
         counts[is_light] = counts[~is_light].min()
 

@@ -36,8 +36,12 @@ fn parts_of(x: &CsrMatrix<'_>, multiply_adds: usize) -> Vec<Range<usize>> {
     let cost_before = |row: usize| x.entries_before(row) + ENTRIES_PER_ROW * row;
     let (mut parts, mut first) = (Vec::new(), 0);
     while first < rows {
-        let limit = cost_before(first) + share;
-        let end = (first + 1..rows).find(|&row| cost_before(row) >= limit).unwrap_or(rows);
+        // Bisection finds the first row at which the part has its share.
+        let (limit, mut low, mut end) = (cost_before(first) + share, first, rows);
+        while end - low > 1 {
+            let middle = low.midpoint(end);
+            *(if cost_before(middle) < limit { &mut low } else { &mut end }) = middle;
+        }
         parts.push(first..end);
         first = end;
     }

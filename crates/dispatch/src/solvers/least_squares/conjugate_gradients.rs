@@ -1,26 +1,23 @@
 //! Conjugate gradients for least squares (CGLS), with a ridge penalty.
 //!
-//! The iterates are those of LSQR, and each is nearer to the solution of least norm than the last.
-//! So stopping later than scikit-learn is enough to be nearer than it is. There is no preconditioner,
-//! since one would lead to another solution where columns are dependent.
+//! The iterates are those of scikit-learn's solver: LSQR, or conjugate gradients on the normal
+//! equations or, for wide input, on their dual. Each is nearer to the solution of least norm than the
+//! last, so stopping later is enough to be the nearer. There is no preconditioner, since one would lead
+//! to another solution where columns are dependent.
 
 use ferrolane_kernels::NoMemory;
 use ferrolane_linalg::Mat;
 
 use crate::error::{Error, Result};
 
-/// The tests of LSQR are made this much stricter, so that rounding cannot end it sooner.
-const LSQR_MARGIN: f64 = 0.5;
-
-/// That of conjugate gradients is made stricter still, since for wide input scikit-learn iterates on
-/// the dual problem, whose residual is another.
-const CG_MARGIN: f64 = 0.1;
+/// scikit-learn's tolerance is multiplied by this, so that rounding cannot make a fit end sooner.
+const MARGIN: f64 = 0.5;
 
 /// Below this share of its terms, a gradient or a residual is only rounding. Further steps would diverge.
 const ROUNDING: f64 = 16.0 * f64::EPSILON;
 
-/// The most iterations for each feature, as in SciPy's conjugate gradients.
-const ITERATIONS_PER_FEATURE: usize = 10;
+/// The most iterations for each unknown, as in SciPy's conjugate gradients.
+const ITERATIONS_PER_UNKNOWN: usize = 10;
 
 /// A matrix `X` with a weight for each row.
 pub trait Operator {
@@ -55,24 +52,67 @@ pub fn dot(left: &[f64], right: &[f64]) -> f64 {
 }
 
 /// The coefficients that minimise the weighted squared errors plus `alpha` times their squared norm.
-pub fn solve(x: &dyn Operator, y: Vec<f64>, alpha: f64, tolerance: Tolerance) -> Result<Vec<f64>> {
-    let weighted_squares = |values: &[f64]| match x.weights() {
-        Some(weights) => values.iter().zip(weights).map(|(value, w)| w * value * value).sum(),
-        None => dot(values, values),
-    };
+pub fn solve(
+    x: &dyn Operator,
+    mut y: Vec<f64>,
+    alpha: f64,
+    tolerance: Tolerance,
+) -> Result<Vec<f64>> {
     // The steps square the gradient twice, so they are taken for targets near 1.
     let largest = y.iter().fold(0.0, |largest: f64, y| largest.max(y.abs()));
-    let (features, mut residual) = (x.features(), y);
     let scale = 2_f64.powi(largest.log2().clamp(-1000.0, 1000.0) as i32);
-    residual.iter_mut().for_each(|value| *value /= scale);
+    y.iter_mut().for_each(|value| *value /= scale);
+    let is_penalised = alpha > ROUNDING * x.uncentred_norm().powi(2);
+    let mut coef = match tolerance {
+        Tolerance::Cg(tol) if x.features() > y.len() && is_penalised => dual(x, y, alpha, tol),
+        _ => primal(x, y, alpha, tolerance),
+    }?;
+    coef.iter_mut().for_each(|value| *value *= scale);
+    Ok(coef)
+}
 
+/// Solves `(X Xᵀ W + alpha) z = y`, and returns `Xᵀ W z`.
+fn dual(x: &dyn Operator, mut residual: Vec<f64>, alpha: f64, tol: f64) -> Result<Vec<f64>> {
+    let (mut coef, mut direction) =
+        (NoMemory::zeroed(x.features(), 1)?, NoMemory::copied(&residual)?);
+    let (mut product, mut squares) =
+        (NoMemory::zeroed(residual.len(), 1)?, weighted_squares(x, &residual));
+    let enough = squares * (MARGIN * tol.min(1.0)).max(ROUNDING).powi(2);
+    for _ in 0..ITERATIONS_PER_UNKNOWN * residual.len() {
+        if squares <= enough {
+            break;
+        }
+        let change = x.transposed_times(&direction)?;
+        let change = change.col_as_slice(0);
+        let step = squares / (dot(change, change) + alpha * weighted_squares(x, &direction));
+        if !step.is_normal() {
+            return Err(Error::overflow());
+        }
+        x.times(change, &mut product)?;
+        add_multiple(&mut coef, step, change);
+        add_multiple(&mut residual, -step, &product);
+        add_multiple(&mut residual, -step * alpha, &direction);
+        let last_squares = std::mem::replace(&mut squares, weighted_squares(x, &residual));
+        direction.iter_mut().zip(&residual).for_each(|(p, r)| *p = r + squares / last_squares * *p);
+    }
+    Ok(coef)
+}
+
+/// Solves `(Xᵀ W X + alpha) coef = Xᵀ W y`, keeping the residual of `y` and not that of those equations.
+fn primal(
+    x: &dyn Operator,
+    mut residual: Vec<f64>,
+    alpha: f64,
+    tolerance: Tolerance,
+) -> Result<Vec<f64>> {
+    let (features, weighted_squares) = (x.features(), |values: &[f64]| weighted_squares(x, values));
     let (mut coef, mut direction) =
         (NoMemory::zeroed(features, 1)?, NoMemory::zeroed(features, 1)?);
     let (mut product, uncentred_norm) = (NoMemory::zeroed(residual.len(), 1)?, x.uncentred_norm());
     let y_norm = f64::sqrt(weighted_squares(&residual));
     // `trace` is the square of LSQR's estimate of the norm of `X`: the trace of the Lanczos matrix.
     let (mut first_norm, mut last, mut trace) = (None, None::<(f64, f64)>, 0.0);
-    for _ in 0..ITERATIONS_PER_FEATURE * features {
+    for _ in 0..ITERATIONS_PER_UNKNOWN * features {
         let mut gradient = x.transposed_times(&residual)?;
         let gradient = gradient.col_as_slice_mut(0);
         add_multiple(gradient, -alpha, &coef);
@@ -87,11 +127,9 @@ pub fn solve(x: &dyn Operator, y: Vec<f64>, alpha: f64, tolerance: Tolerance) ->
         };
         let has_converged = match tolerance {
             Tolerance::Lsqr(tol) => {
-                is_within(LSQR_MARGIN * tol.min(1.0), f64::sqrt(trace + from_last_step))
+                is_within(MARGIN * tol.min(1.0), f64::sqrt(trace + from_last_step))
             }
-            Tolerance::Cg(tol) => {
-                norm <= CG_MARGIN * tol.min(1.0) * *first_norm.get_or_insert(norm)
-            }
+            Tolerance::Cg(tol) => norm <= MARGIN * tol.min(1.0) * *first_norm.get_or_insert(norm),
         };
         if !squares.is_finite() {
             return Err(Error::overflow());
@@ -109,8 +147,14 @@ pub fn solve(x: &dyn Operator, y: Vec<f64>, alpha: f64, tolerance: Tolerance) ->
         add_multiple(&mut residual, -step, &product);
         (last, trace) = (Some((squares, step)), trace + from_last_step + step.recip());
     }
-    coef.iter_mut().for_each(|value| *value *= scale);
     Ok(coef)
+}
+
+fn weighted_squares(x: &dyn Operator, values: &[f64]) -> f64 {
+    match x.weights() {
+        Some(weights) => values.iter().zip(weights).map(|(value, w)| w * value * value).sum(),
+        None => dot(values, values),
+    }
 }
 
 fn add_multiple(total: &mut [f64], factor: f64, values: &[f64]) {

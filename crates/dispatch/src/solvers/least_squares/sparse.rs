@@ -10,6 +10,7 @@ use ferrolane_linalg::normal::Gram;
 use ferrolane_linalg::{Mat, Solution, from_fn, zeros};
 
 use super::conjugate_gradients::{self, Operator, Tolerance};
+use super::effort::{Effort, MAYBE_SINGULAR};
 use super::normal;
 use super::problem::{Fitted, Problem, weighted_rows};
 use crate::cancellation::Cancellation;
@@ -23,7 +24,7 @@ const USUAL_ITERATIONS: (f64, f64) = (30.0, 100.0);
 
 /// A Gram matrix is solved in the time of this many sparse multiply-adds for the cube of its side,
 /// with a penalty and without. Without one, its rank and singular values are needed too.
-const SOLVING_COST: (f64, f64) = (0.02, 0.3);
+const SOLVING_COST: (f64, f64) = (0.02, 0.5);
 
 /// A direct solution is the more accurate, so it may take this many multiply-adds longer.
 const DIRECT_ALLOWANCE: f64 = 5e5;
@@ -160,7 +161,15 @@ impl Design<'_> {
             NoMemory::copied(&self.targets[part.rows.start * targets..part.rows.end * targets])
         })?;
         let gram = Gram { matrix, squares: self.squares.to_vec() };
-        normal::solve(problem, gram, right, &equations, self.data.workers)
+        // There is no QR factorisation to turn to, and a rough Gram matrix still beats iterating.
+        let effort = Effort { max_magnification: MAYBE_SINGULAR, refinements: 3, ..Effort::FULL };
+        normal::solve(
+            &Problem { effort, ..problem.clone() },
+            gram,
+            right,
+            &equations,
+            self.data.workers,
+        )
     }
 
     fn iterate(&self, problem: &Problem, tol: f64) -> Result<Solution> {

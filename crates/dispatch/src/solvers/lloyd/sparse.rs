@@ -12,7 +12,7 @@ use super::plan::{Plan, check_shape};
 use super::relocation::Relocation;
 use super::seeding::{PlusPlus, Start};
 use crate::cancellation::Cancellation;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::exec::sparse::SparseDataset;
 use crate::exec::workers::Workers;
 use crate::runtime::Runtime;
@@ -50,6 +50,24 @@ pub fn seeds(
     })
 }
 
+/// Labels the rows by `centres` that a fit has ended at, and measures their inertia.
+pub fn finish(
+    runtime: &Runtime,
+    x: &CsrMatrix<'_>,
+    weights: Option<&[f64]>,
+    centres: Centres,
+    cancellation: &Cancellation<'_>,
+) -> Result<Clustering> {
+    let (found, expected) = (x.shape().1, centres.features());
+    if found != expected {
+        return Err(Error::FeatureMismatch { found, expected });
+    }
+    let team = (runtime, Workers::new(runtime.threads, cancellation));
+    SparseDataset::run(team, "MiniBatchKMeans.fit", (x, weights), centres.count(), |data| {
+        OnSparse::new(data)?.finish(centres)
+    })
+}
+
 struct OnSparse<'a> {
     data: &'a SparseDataset<'a>,
     /// The rows less the origin of the sums, if that is not zero. A fit has one origin.
@@ -78,7 +96,7 @@ impl<'a> OnSparse<'a> {
         self.data.each(&mut distances, |part, out| {
             for ((row, &label), out) in part.x.iter().zip(&self.labels[part.rows.clone()]).zip(out)
             {
-                *out = centres.squared_distance(row, label as usize);
+                *out = centres.measure.squared_distance(row, label as usize);
             }
             Ok(())
         })?;

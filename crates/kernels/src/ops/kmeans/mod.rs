@@ -26,7 +26,7 @@ pub use self::drift::Drift;
 use self::method::{Prepared, Request};
 pub use self::op::Labeller;
 use self::sparse::ForSparseRows;
-pub use self::sparse::SparseCentres;
+pub use self::sparse::{Measure, Norms, SparseCentres};
 pub use crate::ops::nearest::DistanceBounds;
 pub use crate::ops::nearest::exact::squared_distance;
 pub use crate::ops::nearest::gpu::suits as suits_tensor_cores;
@@ -153,8 +153,7 @@ impl Centres {
 
     /// The centres in the form that sparse rows are measured against.
     pub fn for_sparse_rows(&self) -> Result<SparseCentres<'_>, NoMemory> {
-        let prepared = self.for_sparse_rows.get_or_try_init(|| ForSparseRows::new(self))?;
-        Ok(SparseCentres { centres: self, prepared })
+        Ok(self.for_sparse_rows.get_or_try_init(|| ForSparseRows::new(self))?.with(self))
     }
 
     fn request(

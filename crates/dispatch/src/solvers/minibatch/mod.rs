@@ -3,6 +3,8 @@
 //! Labels are exact. The centres are updated in their own type, with scikit-learn's operations in its
 //! order, since a last bit can change a later label and so the rest of the fit.
 
+pub mod sparse;
+
 use ferrolane_kernels::ops::kmeans::{Centres, pass};
 use ferrolane_kernels::{ExactSum, HostMatrix, NoMemory, Output};
 
@@ -68,6 +70,15 @@ impl MiniBatchSteps {
     }
 }
 
+/// The sum of two `f32`s rounds the same way through `f64`, and so does their product.
+fn add<F: Float>(a: F, b: F) -> F {
+    F::from_f64(a.into() + b.into())
+}
+
+fn multiply<F: Float>(a: F, b: F) -> F {
+    F::from_f64(a.into() * b.into())
+}
+
 fn update<F: Float>(
     batch: &[F],
     labels: &[i32],
@@ -75,9 +86,6 @@ fn update<F: Float>(
     centres: &mut [F],
     counts: &mut [F],
 ) {
-    // The sum or the product of two `f32`s rounds the same way through `f64`.
-    let add = |a: F, b: F| F::from_f64(a.into() + b.into());
-    let multiply = |a: F, b: F| F::from_f64(a.into() * b.into());
     let (features, mut gained) =
         (centres.len() / counts.len(), vec![F::from_f64(0.0); counts.len()]);
     for (row, &label) in labels.iter().enumerate() {
