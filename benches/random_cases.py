@@ -264,6 +264,15 @@ def sparse_kmeans(rng: Generator) -> Case:
     return fitted_case(note, cluster.KMeans(**params).fit(X), method, X)
 
 
+def sparse_scaler(rng: Generator) -> Case:
+    X, note = sparse_matrix(rng)
+    name = one_of(rng, ["StandardScaler", "MaxAbsScaler", "Normalizer"])
+    params = {"with_mean": False} if name == "StandardScaler" else {}
+    if name != "Normalizer" and rng.random() < 1 / 2:
+        return fit_case(note, name, params, X)
+    return fitted_case(note, STOCK[name](**params).fit(X), "transform", X)
+
+
 def truncated_svd(rng: Generator) -> Case:
     X, note = sparse_matrix(rng)
     if rng.random() < 1 / 3:
@@ -285,5 +294,6 @@ FAMILIES: dict[str, Callable[[Generator], Case]] = {
     "pca": pca,
     "sparse-linear": sparse_linear,
     "sparse-kmeans": sparse_kmeans,
+    "sparse-scaler": sparse_scaler,
     "truncated-svd": truncated_svd,
 }

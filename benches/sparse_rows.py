@@ -27,6 +27,8 @@ PACKAGES = {
     "KMeans": "cluster",
     "MiniBatchKMeans": "cluster",
     "TruncatedSVD": "decomposition",
+    "MaxAbsScaler": "preprocessing",
+    "Normalizer": "preprocessing",
 }
 
 
@@ -75,6 +77,9 @@ ROWS = [
     Row("MiniBatchKMeans", "fit", text, 30),
     Row("TruncatedSVD", "fit", text, 100, 2),
     Row("TruncatedSVD", "transform", text, 100),
+    Row("MaxAbsScaler", "fit", text),
+    Row("MaxAbsScaler", "transform", text),
+    Row("Normalizer", "transform", text),
 ]
 
 
@@ -118,8 +123,10 @@ def run(row: Row, sides: list[str], seconds: float) -> tuple[str, bool]:
     name = f"{row.estimator}{f'({row.size})' if row.size else ''} {row.method}"
     name += f", {row.data.__name__} {X.shape[0]:,} x {X.shape[1]:,}"
     times = [duration(timings[side].median) if side in timings else "" for side in sides]
-    is_right = loss(each[OURS], X, y) <= (1 + TOLERANCE) * loss(each[SKLEARN], X, y)
-    return f"| {' | '.join([name, *times, verdict])} |", is_right
+    line, ours, stock = f"| {' | '.join([name, *times, verdict])} |", each[OURS], each[SKLEARN]
+    if PACKAGES[row.estimator] == "preprocessing":
+        return line, abs(ours.transform(X) - stock.transform(X)).max() <= TOLERANCE
+    return line, loss(ours, X, y) <= (1 + TOLERANCE) * loss(stock, X, y)
 
 
 def main() -> int:

@@ -64,7 +64,10 @@ mod _ferrolane {
         Settings, check_environment, defaults, describe, log_level, may_use_gpu, set_defaults,
     };
     #[pymodule_export]
-    use crate::sparse::{check_sparse, fit_linear_sparse, randomized_svd};
+    use crate::sparse::{
+        check_sparse, column_magnitudes, column_spreads, fit_linear_sparse, randomized_svd,
+        scale_entries,
+    };
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

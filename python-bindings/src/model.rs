@@ -100,12 +100,7 @@ impl Model {
 
     #[staticmethod]
     fn normalize(norm: &str, features: NonZeroUsize, double: bool) -> PyResult<Self> {
-        let norm = match norm {
-            "l1" => Norm::L1,
-            "l2" => Norm::L2,
-            "max" => Norm::Max,
-            _ => return Err(invalid(format!("there is no norm called {norm}"))),
-        };
+        let norm = named_norm(norm)?;
         let op = Normalize { norm, features: features.get(), precision: precision(double) };
         Self::new(Kind::Normalize(op), &[])
     }
@@ -274,6 +269,15 @@ impl Model {
             Kind::Rescale(op) => then(op),
             Kind::Normalize(op) => then(op),
         }
+    }
+}
+
+pub fn named_norm(name: &str) -> PyResult<Norm> {
+    match name {
+        "l1" => Ok(Norm::L1),
+        "l2" => Ok(Norm::L2),
+        "max" => Ok(Norm::Max),
+        _ => Err(invalid(format!("there is no norm called {name}"))),
     }
 }
 

@@ -1,7 +1,8 @@
-//! SciPy's CSR matrices as the kernels' views, and the fits that only they have.
+//! SciPy's CSR matrices as the kernels' views, and the calls that only they have.
 
 use ferrolane::internal::{self, Problem, Sampling};
 use ferrolane_kernels::cpu::sparse::ByFeature;
+use ferrolane_kernels::ops::scaling::ScaleEntries;
 use ferrolane_kernels::{CsrMatrix, Indices, Values};
 use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
@@ -9,6 +10,7 @@ use pyo3::prelude::*;
 use crate::errors::{OrRaise, invalid};
 use crate::fit::{Floats, Regressed, precision, regressed};
 use crate::host::{self, Array};
+use crate::model::named_norm;
 use crate::settings::{self, Settings};
 use crate::signals::watched;
 
@@ -111,4 +113,65 @@ pub fn randomized_svd<'py>(
         watched(py, |cancellation| internal::randomized_svd(&runtime, &x, sampling, cancellation))?;
     let arrays = [found.components, found.singular_values, found.transformed, found.variances];
     Ok((arrays.map(|values| PyArray1::from_vec(py, values)), found.total_variance))
+}
+
+/// The weighted mean of each column, and its variance.
+#[pyfunction]
+pub fn column_spreads<'py>(
+    py: Python<'py>,
+    x: Csr<'py>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+    context: Option<&Settings>,
+) -> PyResult<(Floats<'py>, Floats<'py>)> {
+    let (runtime, weights, x) =
+        (settings::runtime(context).or_raise()?, x.checked(&weights)?, x.view()?);
+    let spreads =
+        watched(py, |cancellation| internal::column_spreads(&runtime, &x, weights, cancellation))?;
+    let (means, variances) = spreads.into_iter().unzip();
+    Ok((PyArray1::from_vec(py, means), PyArray1::from_vec(py, variances)))
+}
+
+/// The greatest absolute value in each column.
+#[pyfunction]
+pub fn column_magnitudes<'py>(
+    py: Python<'py>,
+    x: Csr<'py>,
+    context: Option<&Settings>,
+) -> PyResult<Floats<'py>> {
+    let (runtime, x) = (settings::runtime(context).or_raise()?, x.view()?);
+    let magnitudes =
+        watched(py, |cancellation| internal::column_magnitudes(&runtime, &x, cancellation))?;
+    Ok(PyArray1::from_vec(py, magnitudes))
+}
+
+/// A factor for each column, or the name of the norm that divides each row.
+#[derive(FromPyObject)]
+pub enum Scaling<'py> {
+    Columns(PyReadonlyArray1<'py, f64>),
+    Rows(String),
+}
+
+/// The scaled values of the entries, in their own type.
+#[pyfunction]
+pub fn scale_entries<'py>(
+    py: Python<'py>,
+    x: Csr<'py>,
+    scaling: Scaling<'py>,
+    context: Option<&Settings>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (runtime, view) = (&settings::runtime(context).or_raise()?, &x.view()?);
+    let op = match &scaling {
+        Scaling::Columns(factors) => ScaleEntries::Columns(factors.as_slice()?),
+        Scaling::Rows(name) => ScaleEntries::Rows(named_norm(name)?),
+    };
+    match x.data {
+        ValueArray::Double(_) => {
+            watched(py, |stop| internal::scale_entries::<f64>(runtime, op, view, stop))
+                .map(|values| PyArray1::from_vec(py, values).into_any())
+        }
+        ValueArray::Single(_) => {
+            watched(py, |stop| internal::scale_entries::<f32>(runtime, op, view, stop))
+                .map(|values| PyArray1::from_vec(py, values).into_any())
+        }
+    }
 }

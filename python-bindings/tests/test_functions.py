@@ -54,7 +54,7 @@ def test_rows_get_unit_norm_in_scikit_learns_type(norm, order, dtype, layout, no
         (X, {"return_norm": True}, Reason.NORM_OPTION),
         (X.copy(), {"copy": False}, Reason.IN_PLACE),
         (X.astype("f2"), {}, Reason.HALF),
-        (sparse.csr_array(X), {}, Reason.SPARSE),
+        (sparse.csc_array(X), {}, Reason.SPARSE_SCALING),
     ],
 )
 def test_other_options_go_to_scikit_learn(given, options, reason, normalize):

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.linear_model._base import LinearModel
 
 import ferrolane
-from ferrolane import KMeans, LinearRegression, MaxAbsScaler, Ridge, _compat
+from ferrolane import PCA, KMeans, LinearRegression, MaxAbsScaler, Ridge, _compat
 from ferrolane._estimators import kmeans as _kmeans
 from ferrolane._estimators import linear as _linear
 from ferrolane._estimators import linear_fit as _linear_fit
@@ -56,7 +56,12 @@ REMEDIES = {
     Reason.SOLVER: (lambda name: Ridge(solver=name).fit(X, y), "lsqr", "svd"),
     Reason.PENALTY: (lambda alpha: Ridge(np.array([alpha])).fit(X, y), -0.01, 0.0),
     Reason.CALLABLE_INIT: (lambda init: KMeans(2, init=init).fit(X), first_rows, X[:2]),
-    Reason.SPARSE: (lambda X: MaxAbsScaler().partial_fit(X), sparse.csr_array(X), X),
+    Reason.SPARSE: (lambda X: PCA(1).fit(X), sparse.csr_array(X), X),
+    Reason.SPARSE_SCALING: (
+        lambda X: MaxAbsScaler().partial_fit(X),
+        sparse.csc_array(X),
+        sparse.csr_array(X),
+    ),
     Reason.SPARSE_SOLVER: (lambda n: Ridge(max_iter=n).fit(sparse.csr_array(X), y), 50, None),
     Reason.DTYPE: (linear(np.ones(2)).predict, X.astype(np.longdouble), X),
     Reason.NOT_FINITE: (fit_assuming_finite, np.r_[X, [[np.nan, 0]]], X),

@@ -149,3 +149,14 @@ def test_edited_attributes_are_obeyed(rng):
     model.transform(X)
     model.components_[0], model.mean_[0] = [1, 0, 0], 7
     assert_allclose(model.transform(X)[:, 0], X[:, 0] - 7)
+
+
+@pytest.mark.parametrize("size", [1.7e9, 1.7e12])
+def test_a_float32_timestamp_drowns_no_variance(size, rng):
+    X = (rng.normal(size=(400, 30)) * 0.8 ** np.arange(30)).astype("f4")
+    X[:, 17] = size * (1 + rng.random(400))
+    ours, stock = (
+        package.PCA(4, svd_solver="randomized", random_state=0).fit(X)
+        for package in (ferrolane, decomposition)
+    )
+    assert_allclose(ours.singular_values_, stock.singular_values_, rtol=1e-4)

@@ -97,12 +97,12 @@ def test_nothing_to_learn_gives_zero_coefficients(alpha, features, rng):
         assert_allclose([*model.coef_, model.intercept_ - bias], 0, atol=1e-12)
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e30])
+@pytest.mark.parametrize("scale", [1e-90, 1e-30, 1e30, 1e90])
 @pytest.mark.parametrize("features", [6, 900])
 def test_the_scale_changes_nothing(scale, features, rng):
     X, y = random_sparse(rng, 50, features, 0.5), rng.normal(size=50)
-    model = ferrolane.Ridge(scale**2, tol=0).fit(sparse.csr_array(X * scale), y * scale**3)
-    assert_allclose(model.coef_ / scale**2, exact(X, y, 1)[0], atol=1e-11)
+    model = ferrolane.Ridge(scale**2, tol=0).fit(sparse.csr_array(X * scale), y * scale**1.5)
+    assert_allclose(model.coef_ / scale**0.5, exact(X, y, 1)[0], atol=1e-11)
 
 
 def test_values_whose_squares_overflow_are_refused():
@@ -118,3 +118,35 @@ def test_predictions_of_any_number_of_targets(targets, rng):
         with natively():
             assert_allclose(model.predict(sparse.csr_array(X)), X @ coef.T + bias, atol=1e-13)
         coef[-1] += 1
+
+
+@pytest.mark.parametrize("alpha", [0, 1])
+def test_a_large_column_does_not_end_a_wide_ridge_fit_early(alpha, rng):
+    X = random_sparse(rng, 150, 400, 0.3)
+    y, X[:, 0] = X @ rng.normal(size=400), 1e7 * rng.random(150)
+    expected = exact(X, y, alpha)[0]
+    found = ferrolane.Ridge(alpha).fit(sparse.csr_array(X), y).coef_
+    assert_allclose(found, expected, atol=1e-2)
+
+
+def test_wide_rows_that_no_coefficients_fit_exactly_need_no_penalty(rng):
+    X, y = np.tile(random_sparse(rng, 20, 900), (2, 1)), rng.normal(size=40)
+    found = ferrolane.Ridge(0, tol=1e-9).fit(sparse.csr_array(X), y).coef_
+    assert_allclose(found, exact(X, y)[0], atol=1e-8)
+
+
+def test_tol_cuts_off_no_singular_value(rng):
+    X = random_sparse(rng, 900, 20)
+    y, X[:, 0] = X[:, 1:].sum(axis=1), 1e8 * rng.random(900)
+    found = ferrolane.LinearRegression().fit(sparse.csr_array(X), y).coef_
+    assert_allclose(found, X.any(axis=0) & (np.arange(20) > 0), atol=1e-9)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("alpha", [0, 1])
+def test_float32_gives_scikit_learns_types(alpha, intercept, rng):
+    X, y = sparse.csr_array(random_sparse(rng, 50, 4), dtype="f4"), rng.random(50)
+    ours, stock = (
+        estimator(alpha, each, fit_intercept=intercept) for each in (ferrolane, linear_model)
+    )
+    assert ours.fit(X, y).coef_.dtype == stock.fit(X, y).coef_.dtype

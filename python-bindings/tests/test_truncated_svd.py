@@ -94,3 +94,15 @@ def test_frames_come_out_when_they_are_asked_for(rng):
     with natively():
         found = model.fit_transform(sparse.csr_array(random_sparse(rng, 30, 9)))
     assert list(found.columns) == ["truncatedsvd0", "truncatedsvd1"]
+
+
+@pytest.mark.parametrize("size", [1e7, 1.7e9, 1.7e12, 1.7e18])
+@pytest.mark.parametrize("convert", [np.float32, sparse.csr_array])
+def test_a_timestamp_drowns_no_singular_value(size, convert, rng):
+    X = random_sparse(rng, 400, 30, 0.3) * 0.8 ** np.arange(30)
+    X[:, 17] = size * (1 + 0.01 * rng.random(400))
+    ours, stock = (
+        package.TruncatedSVD(4, random_state=np.random.RandomState(0)).fit(convert(X))
+        for package in (ferrolane, decomposition)
+    )
+    assert_allclose(ours.singular_values_, stock.singular_values_, rtol=1e-6)

@@ -33,7 +33,7 @@ class Failures:
 
     def pytest_collection_modifyitems(self, items):
         for item in items:
-            # Sparse input is scikit-learn's, and so is overwritten.
+            # Only dense input must be overwritten.
             if item.originalname in EXPECTED and item.callspec.params["sparse_container"] is None:
                 item.add_marker(pytest.mark.xfail(reason=EXPECTED[item.originalname], strict=True))
         self.paths = {item.nodeid: f"{item.path}::{item.name}" for item in items}

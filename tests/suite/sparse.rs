@@ -95,7 +95,7 @@ fn components_are_singular_vectors() {
         let coordinates = svd.transform_sparse(&x.view()).unwrap();
         assert_relative_eq!(svd.transform(&x.dense).unwrap(), coordinates, epsilon = 1e-12);
         let squares = svd.singular_values().pow2().insert_axis(Axis(1));
-        let back = reference::products(&coordinates.t().to_owned(), &x.dense.t().to_owned()).0;
+        let back = coordinates.t().dot(&x.dense);
         assert_relative_eq!(back, svd.components() * squares, epsilon = 1e-9);
         let ratios = coordinates.var_axis(Axis(0), 0.0) / x.dense.var_axis(Axis(0), 0.0).sum();
         assert_relative_eq!(svd.explained_variance_ratio(), ratios, epsilon = 1e-12);

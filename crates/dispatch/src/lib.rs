@@ -62,6 +62,9 @@ pub mod internal {
     pub use crate::estimators::kmeans::{centres, score, score_sparse};
     pub use crate::estimators::linear::linear;
     pub use crate::estimators::pca::decompose;
+    pub use crate::estimators::scalers::sparse::{
+        column_magnitudes, column_spreads, scale_entries,
+    };
     pub use crate::exec::dataset::{reduce, take_rows};
     pub use crate::exec::gpu::Destination;
     pub use crate::exec::queue::ResultSink;

@@ -21,6 +21,8 @@ __all__ = [
     "card_of",
     "check_environment",
     "check_sparse",
+    "column_magnitudes",
+    "column_spreads",
     "configure_memory",
     "declines_linear_fit",
     "defaults",
@@ -44,6 +46,7 @@ __all__ = [
     "minibatch_step_sparse",
     "randomized_svd",
     "reduce_rows",
+    "scale_entries",
     "seed_kmeans",
     "seed_kmeans_sparse",
     "set_defaults",
@@ -305,3 +308,10 @@ def minibatch_step_sparse(
     weights: NDArray[np.float64] | None,
     context: Settings | None,
 ) -> float: ...
+def column_spreads(
+    x: Csr, weights: NDArray[np.float64] | None, context: Settings | None
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]: ...
+def column_magnitudes(x: Csr, context: Settings | None) -> NDArray[np.float64]: ...
+def scale_entries(
+    x: Csr, scaling: NDArray[np.float64] | str, context: Settings | None
+) -> NDArray[Any]: ...

@@ -35,6 +35,10 @@ class Reason(StrEnum):
     MANY_TRIALS = "n_local_trials is over 32; use fewer"
     SPARSE = "the input is sparse; pass a dense X, such as X.toarray(), if it fits in memory"
     SPARSE_SOLVER = "this solver is not native for sparse input; use solver='auto', max_iter=None"
+    SPARSE_SCALING = (
+        "the sparse input is not CSR, is not finite, or is to be shifted; "
+        "pass a finite X.tocsr(), to a scaler that only multiplies"
+    )
     SPARSE_TARGET = "y is sparse; pass y.toarray()"
     DTYPE = "the input is not real numbers of up to 64 bits; convert X to float64 or float32"
     NOT_FINITE = "the input has NaN or infinity under assume_finite; drop or impute those values"

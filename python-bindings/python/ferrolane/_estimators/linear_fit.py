@@ -92,6 +92,8 @@ def _least_squares(
 ) -> None:
     y, weights = _targets(self, y, shape[0], dtype), _weights(sample_weight, shape[0], True)
     solve = _solver(self, piece, y, weights, "lstsq")
+    # LSQR gives float64, which scikit-learn rounds only when it sets an intercept.
+    dtype = FLOAT64 if isinstance(piece, Csr) and not self.fit_intercept else dtype
     solve_least_squares(self, solve, shape, dtype, y.shape[1:])
 
 

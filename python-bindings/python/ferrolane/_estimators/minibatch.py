@@ -12,7 +12,6 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
-from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from .. import _compat, _progress
 from .._arrays.csr import Csr
@@ -23,6 +22,7 @@ from .._ferrolane import (
     MiniBatches,
     NotFinite,
     check_sparse,
+    column_spreads,
     find_not_finite,
     label_rows,
     label_rows_sparse,
@@ -60,7 +60,7 @@ class _Samples(NamedTuple):
 
     def variances(self) -> Any:
         if isinstance(self.piece, Csr):
-            return mean_variance_axis(self.piece.in_scipy, axis=0)[1]
+            return column_spreads(self.piece, None, context.get())[1]
         return Moments.of(self.piece).variance
 
     def is_by_column(self) -> bool:

@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from .._arrays.csr import as_csr, read_csr
 from .._arrays.inputs import FLOAT64, Rows, read_any_width, read_array, read_for_fit, require_finite
 from .._ferrolane import Model
 from .._handover import HandOver, Reason
+from . import sparse_scaling
 from .fitting import all_or_nothing
 from .scalers import map_rows, refuse_in_place, scaled_type
 
@@ -24,6 +27,8 @@ def fit_on_gpu(self: Any, stock: object, /, X: Any, y: Any = None) -> Any:
 
 def transform(self: Any, X: Any, copy: Any = None) -> Any:
     _refuse_early(X, self.norm, self.copy if copy is None else copy)
+    if type(X) is not np.ndarray and sparse.issparse(X):
+        return sparse_scaling.scaled(X, read_csr(self, X), self.norm)
     return _normalize(self, self.norm, *read_any_width(self, X, "numeric"))
 
 
@@ -36,6 +41,8 @@ def normalize(
         raise HandOver(Reason.PARAMETER)
     if axis != 1 or return_norm:
         raise HandOver(Reason.NORM_OPTION)
+    if sparse.issparse(X):
+        return sparse_scaling.scaled(X, as_csr(X, "the normalize function"), norm)
     floats = [np.float64, np.float32, np.float16]
     rows, features = read_array(X, floats, accept_sparse=True, estimator="the normalize function")
     return _normalize(None, norm, rows, features)
@@ -48,6 +55,8 @@ def _refuse_early(X: Any, norm: Any, copy: Any) -> None:
     if isinstance(X, np.ndarray) and X.dtype.char == "e":
         raise HandOver(Reason.HALF)
     refuse_in_place(X, copy)
+    if type(X) is not np.ndarray and sparse.issparse(X):
+        sparse_scaling.refuse_what_is_not_covered(None, X)
 
 
 def _normalize(estimator: Any, norm: str, rows: Rows, features: int) -> Any:

@@ -34,6 +34,9 @@ _FLOATS = [np.float64, np.float32]
 # share of the largest would have fewer digits than an SVD in float64 gives it.
 LEAST_SHARE = 1e-6
 
+# One below this share has fewer digits than float32, which shows if some column is as small.
+_LEAST_SINGLE_SHARE = 1e-9
+
 # From this many features LAPACK's eigensolver is the faster. Below, its threads would only keep
 # spinning, and slow the calls that follow.
 _LAPACK_FEATURES = 256
@@ -131,6 +134,12 @@ def falling_eigenpairs(lower: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]
     return values[::-1], vectors.T[::-1]
 
 
+def drowns_a_column(lower: NDArray[Any], largest: float, least_kept: float) -> bool:
+    """Whether a kept eigenvalue may be that of a small column, and lost in rounding."""
+    squares, limit = lower.diagonal(), _LEAST_SINGLE_SHARE * largest
+    return bool(least_kept < limit and ((squares > 0) & (squares < limit)).any())
+
+
 def _needs_an_svd(self: Any, variances: NDArray[Any], count: Any, dtype: np.dtype[Any]) -> bool:
     """Whether the least kept variance, or that of the noise, is too small to be accurate."""
     least_kept, dropped = variances[:count][-1], variances[count:]
@@ -138,7 +147,7 @@ def _needs_an_svd(self: Any, variances: NDArray[Any], count: Any, dtype: np.dtyp
         least = dropped.mean() if len(dropped) else least_kept
         is_inaccurate = least < LEAST_SHARE * variances[0]
     else:
-        # An SVD in float32 is no more accurate, but whitens even a variance that is only rounding.
+        # An SVD in float32 whitens even a variance that is only rounding.
         is_inaccurate = self.whiten and least_kept < LEAST_SHARE**2 * variances[0]
     # `transform` divides by at least epsilon, and an SVD's `fit_transform` has no such floor.
     return bool(is_inaccurate or (self.whiten and least_kept < np.finfo(dtype).eps ** 2))
@@ -158,7 +167,10 @@ def set_attributes(
     count = min(shape) if self.n_components is None else self.n_components
     if not isinstance(count, Integral):
         count = np.searchsorted(np.cumsum(ratios), count, side="right") + 1
-    if solver != "covariance_eigh" and _needs_an_svd(self, squares / (shape[0] - 1), count, dtype):
+    if solver != "covariance_eigh" and (
+        _needs_an_svd(self, squares / (shape[0] - 1), count, dtype)
+        or drowns_a_column(covariance.lower_triangle, squares[0], squares[:count][-1])
+    ):
         raise HandOver(Reason.PCA_RANGE)
 
     components = np.ascontiguousarray(vectors[: len(squares[:count])], dtype)

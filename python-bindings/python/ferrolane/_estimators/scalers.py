@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from .. import _compat
+from .._arrays.csr import Csr, as_csr
 from .._arrays.device import is_on_gpu, to_host
 from .._arrays.inputs import (
     FLOAT64,
@@ -19,12 +21,14 @@ from .._arrays.inputs import (
     read,
     read_for_fit,
     read_results,
+    read_sparse,
     require_finite,
     result_type,
 )
 from .._ferrolane import Model
 from .._handover import HandOver, Reason
-from .fitting import all_or_nothing, refuse_sparse_or_unknown
+from . import sparse_scaling
+from .fitting import all_or_nothing, refuse_if_hooks_are_missing
 from .models import Fitted, require_floats
 from .reductions import Extremes, Moments
 
@@ -75,7 +79,7 @@ def _fit(
     sample_weight: Any = None,
     starts_afresh: bool = False,
 ) -> Any:
-    refuse_sparse_or_unknown(X)
+    refuse_if_hooks_are_missing()
     _refuse_early(self, X)
     if hasattr(self, "_skl_callbacks"):
         raise HandOver(Reason.CALLBACKS)
@@ -86,8 +90,10 @@ def _fit(
         is_first = not hasattr(self, "n_samples_seen_")
         piece, (rows, _), given = read_for_fit(self, X, _FLOATS, is_first, allow_nan=True)
         dtype = scaled_type(X, given)
-        summary = kind.of(piece, _weights(sample_weight, rows, dtype))
-        if not summary.is_finite:
+        weights = _weights(sample_weight, rows, dtype)
+        if isinstance(piece, Csr):
+            summary = sparse_scaling.summarise(kind, piece, weights)
+        elif not (summary := kind.of(piece, weights)).is_finite:
             require_finite(piece, self, dtype, allow_nan=True)
         update(self, summary, Batch(rows, dtype, sample_weight is not None))
 
@@ -103,6 +109,8 @@ def _refuse_early(self: Any, X: Any) -> None:
         raise HandOver(Reason.HALF)
     if not (getattr(self, "with_mean", True) or getattr(self, "with_std", True)):
         raise HandOver(Reason.NO_SCALING)
+    if type(X) is not np.ndarray and sparse.issparse(X):
+        sparse_scaling.refuse_what_is_not_covered(self, X)
 
 
 def scaled_type(X: Any, given: np.dtype[Any]) -> np.dtype[Any]:
@@ -244,6 +252,15 @@ def _rescale(
     refuse_in_place(X, self.copy if copy is None else copy)
     shift, scale = operands
     features = len(scale if shift is None else shift)
+    if type(X) is not np.ndarray and sparse.issparse(X):
+        csr = as_csr(X) if is_inverse else read_sparse(self, X, features)
+        if csr.shape[1] != features:
+            raise HandOver(Reason.MODEL_SHAPE)
+        # For sparse input scikit-learn multiplies by the reciprocal, and clips each entry.
+        result = sparse_scaling.scaled(X, csr, 1 / scale if divides else scale)
+        if clip:
+            np.clip(result.data, *clip, out=result.data)
+        return result
     # These leave every number as it is, even a negative zero.
     shift = np.full(features, 0.0 if divides else -0.0) if shift is None else shift
     scale = np.ones(features) if scale is None else _per_feature(scale, features)

@@ -30,6 +30,10 @@ from .fitting import all_or_nothing, refuse_if_hooks_are_missing
 from .models import require_floats
 from .reductions import Covariance
 
+# Singular values below this share of the largest, if they come from entries that are as small,
+# lose digits that scikit-learn's LU factorisations keep.
+_LEAST_SAMPLED_SHARE = 1e-9
+
 
 def fit_transform(self: Any, X: Any, y: Any = None) -> Any:
     refuse_if_hooks_are_missing()
@@ -51,10 +55,15 @@ def _sampled(self: Any, X: Any) -> NDArray[Any]:
     with finite_or_handed_over(self, csr.dtype):
         check_sparse(csr, context.get())
         side, random = min(rows, features), check_random_state(self.random_state)
+        state = random.get_state()
         start = random.normal(size=(side, count + self.n_oversamples))[:, :side]
         iterations = min(int(self.n_iter), sys.maxsize)
         arrays, total = randomized_svd(csr, count, iterations, start, context.get())
     components, singular, transformed, variances = arrays
+    limit = _LEAST_SAMPLED_SHARE * singular[0]
+    if singular[-1] < limit and ((csr.data != 0) & (abs(csr.data) < limit)).any():
+        random.set_state(state)
+        raise HandOver(Reason.SVD_RANGE)
     dtype = FLOAT32 if csr.dtype == FLOAT32 else FLOAT64
     _set_attributes(self, components.reshape(count, features), singular, variances, total, dtype)
     return transformed.reshape(rows, count).astype(dtype, copy=False)
@@ -82,8 +91,9 @@ def _exact(self: Any, X: Any) -> Any:
     if not np.isfinite(gram).all():
         raise HandOver(Reason.NO_STATISTIC)
     squares, vectors = pca.falling_eigenpairs(gram)
-    # A Gram matrix in float64 keeps more digits than any SVD in float32.
-    if dtype is FLOAT64 and not squares[count - 1] > pca.LEAST_SHARE * squares[0]:
+    largest, least = squares[0], squares[count - 1]
+    is_too_rough = dtype is FLOAT64 and not least > pca.LEAST_SHARE * largest
+    if is_too_rough or pca.drowns_a_column(gram, largest, least):
         raise HandOver(Reason.SVD_RANGE)
 
     components = pca.with_largest_positive(vectors[:count])

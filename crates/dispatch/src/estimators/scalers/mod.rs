@@ -2,6 +2,7 @@
 
 pub mod kinds;
 pub mod normalizer;
+pub mod sparse;
 
 use ferrolane_alloc::DeviceBuffer;
 use ferrolane_kernels::ops::scaling::{Rescale, Steps};

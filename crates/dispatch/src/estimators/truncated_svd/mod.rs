@@ -56,7 +56,8 @@ impl<F: Float> TruncatedSvdParams<F> {
         Self { runtime: Some(runtime.clone()), ..self }
     }
 
-    /// Fits sparse input by the randomized method, on the CPU.
+    /// Fits sparse input by the randomized method, on the CPU. Singular values below about 1e-12 of
+    /// the largest are lost in its rounding, so scale a column such as a timestamp first.
     pub fn fit_sparse<X: Float>(&self, x: &CsrView<'_, X>) -> Result<TruncatedSvd<F>> {
         let ((rows, features), components) = (x.shape(), self.components);
         check_components(x.shape(), components)?;

@@ -2,7 +2,7 @@
 
 use ferrolane_kernels::{CsrMatrix, Indices, NoMemory, Values};
 
-use super::SparseDataset;
+use super::{Part, SparseDataset};
 use crate::error::Result;
 
 impl SparseDataset<'_> {
@@ -32,18 +32,50 @@ impl SparseDataset<'_> {
         Ok(Transposed { shape: (features, rows), pointers, indices, values })
     }
 
-    /// The mean and the variance of each column, without the weights.
-    pub fn spread(&self) -> Result<Vec<(f64, f64)>> {
-        let (rows, mut moments) = (self.shape().0, self.moments(false)?);
-        let shifts: Vec<_> = moments.iter().map(|each| each.shift(rows, rows as f64)).collect();
-        if let Some(shifted) = self.shifted(&shifts)? {
-            moments = shifted.moments(false)?;
-        }
-        let spread = |(RawMoments { sum, squares, .. }, shift): (&RawMoments, f64)| {
-            let rest = sum / rows as f64;
-            (shift + rest, (squares / rows as f64 - rest * rest).abs())
+    /// The mean and the variance of each column, from a second pass about the mean of the first.
+    pub fn spread(&self, is_weighted: bool) -> Result<Vec<(f64, f64)>> {
+        let (rows, weights) = (self.shape().0, self.weights.filter(|_| is_weighted));
+        let total_weight = weights.map_or(rows as f64, |all| all.iter().sum());
+        let weighted_rows = weights.map_or(rows, |all| all.iter().filter(|&&w| w > 0.0).count());
+        let means: Vec<_> =
+            self.moments(is_weighted)?.iter().map(|each| each.sum / total_weight).collect();
+        let sums = self.sum((4 * self.features, 4), |part, sums| {
+            let (columns, _) = sums.as_chunks_mut::<4>();
+            for (index, row) in part.x.iter().enumerate() {
+                let weight = if is_weighted { part.weight(index) } else { 1.0 };
+                for (column, value) in row.entries() {
+                    let deviation = value - means[column];
+                    let terms = [
+                        f64::from(weight > 0.0),
+                        weight,
+                        weight * deviation,
+                        weight * deviation * deviation,
+                    ];
+                    columns[column].iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+                }
+            }
+            Ok(())
+        })?;
+        let spread = |(&[entries, weight, deviations, squares], mean): (&[f64; 4], f64)| {
+            // The weight of a full column's zeros is none, whatever rounding has left of it.
+            let of_zeros =
+                if entries < weighted_rows as f64 { (total_weight - weight).max(0.0) } else { 0.0 };
+            let rest = (deviations - of_zeros * mean) / total_weight;
+            (mean + rest, ((squares + of_zeros * mean * mean) / total_weight - rest * rest).abs())
         };
-        Ok(moments.iter().zip(shifts).map(spread).collect())
+        Ok(sums.as_chunks::<4>().0.iter().zip(means).map(spread).collect())
+    }
+
+    /// The greatest absolute value in each column.
+    pub fn magnitudes(&self) -> Result<Vec<f64>> {
+        let greater = |a: f64, b: f64| if a < b { b } else { a };
+        let update = |part: &Part<'_>, largest: &mut [f64]| {
+            for row in part.x.iter() {
+                row.entries().for_each(|(j, value)| largest[j] = greater(largest[j], value.abs()));
+            }
+            Ok(())
+        };
+        self.fold((self.features, 1), update, greater)
     }
 
     /// The raw moments of each column, with or without the weights.

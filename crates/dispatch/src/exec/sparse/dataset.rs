@@ -49,8 +49,8 @@ impl<'a> SparseDataset<'a> {
         fit: impl FnOnce(&Self) -> Result<T>,
     ) -> Result<T> {
         let (began, (rows, features), simd) = (Instant::now(), x.shape(), runtime.config().simd);
-        if rows == 0 {
-            return Err(Error::NoRows);
+        if rows == 0 || features == 0 {
+            return Err(if rows == 0 { Error::NoRows } else { Error::no_features() });
         }
         let ranges = parts_of(x, multiply_adds);
         let parts = make_parts(workers, ranges.len(), |index| {
@@ -111,6 +111,16 @@ impl<'a> SparseDataset<'a> {
         (len, multiply_adds): (usize, usize),
         add: impl Fn(&Part<'a>, &mut [f64]) -> Result<(), NoMemory> + Sync,
     ) -> Result<Vec<f64>> {
+        self.fold((len, multiply_adds), add, |total, sum| total + sum)
+    }
+
+    /// The same for numbers that start at zero and are combined by `merge`.
+    pub fn fold(
+        &self,
+        (len, multiply_adds): (usize, usize),
+        add: impl Fn(&Part<'a>, &mut [f64]) -> Result<(), NoMemory> + Sync,
+        merge: impl Fn(f64, f64) -> f64 + Sync,
+    ) -> Result<Vec<f64>> {
         let work = (self.entries() + self.shape().0).saturating_mul(multiply_adds);
         let count = (work / WORK_PER_SUM / len).clamp(1, self.parts.len());
         let groups: Vec<_> = self.parts.chunks(self.parts.len().div_ceil(count)).collect();
@@ -123,7 +133,7 @@ impl<'a> SparseDataset<'a> {
         };
         self.workers.try_in_order(groups.len(), make, |group, sums| match group {
             0 => total = sums,
-            _ => total.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum),
+            _ => total.iter_mut().zip(sums).for_each(|(total, sum)| *total = merge(*total, sum)),
         })?;
         Ok(total)
     }

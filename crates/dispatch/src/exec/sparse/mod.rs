@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use ferrolane_kernels::{CsrError, CsrMatrix, Form, NoMemory, SparseOp};
+use ferrolane_kernels::{CsrError, CsrMatrix, CsrRows, Form, NoMemory, SparseOp};
 
 pub use self::columns::RawMoments;
 pub use self::dataset::{Part, SparseDataset};
@@ -95,6 +95,26 @@ pub fn map_sparse<T: bytemuck::Zeroable + Send>(
         op.run(runtime.config().simd, &x.load(rows, op.form())?, &mut results)?;
         share.iter_mut().zip(results).for_each(|(out, result)| *out = convert(result));
         Ok(())
+    })?;
+    record(method, rows, began);
+    Ok(out)
+}
+
+/// A new value for each stored entry. `map` writes those of some rows, which are as they are stored.
+pub fn map_entries<T: bytemuck::Zeroable + Send>(
+    runtime: &Runtime,
+    method: &'static str,
+    map: impl Fn(&CsrRows<'_>, &mut [T]) + Sync,
+    x: &CsrMatrix<'_>,
+    cancellation: &Cancellation<'_>,
+) -> Result<Vec<T>> {
+    let (began, rows, parts) = (Instant::now(), x.shape().0, parts_of(x, 1));
+    let mut out = NoMemory::zeroed(x.entries_before(rows), 1)?;
+    let entries = |rows: &Range<usize>| x.entries_before(rows.end) - x.entries_before(rows.start);
+    let shares = split(&mut out, parts.iter().map(entries));
+    let workers = Workers::new(runtime.threads, cancellation);
+    each_checked(workers, parts.into_iter().zip(shares), |(rows, share)| {
+        x.load(rows, Form::AsStored).map(|x| map(&x, share))
     })?;
     record(method, rows, began);
     Ok(out)

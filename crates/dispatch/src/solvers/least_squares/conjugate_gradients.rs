@@ -58,17 +58,71 @@ pub fn solve(
     alpha: f64,
     tolerance: Tolerance,
 ) -> Result<Vec<f64>> {
-    // The steps square the gradient twice, so they are taken for targets near 1.
-    let largest = y.iter().fold(0.0, |largest: f64, y| largest.max(y.abs()));
-    let scale = 2_f64.powi(largest.log2().clamp(-1000.0, 1000.0) as i32);
-    y.iter_mut().for_each(|value| *value /= scale);
-    let is_penalised = alpha > ROUNDING * x.uncentred_norm().powi(2);
+    // The steps take the fourth power of `X`, so both it and the targets are brought near 1.
+    let power_of_two = |size: f64| 2_f64.powi(size.log2().clamp(-500.0, 500.0) as i32);
+    let y_scale = power_of_two(y.iter().fold(0.0, |largest: f64, y| largest.max(y.abs())));
+    let x_scale = power_of_two(x.uncentred_norm().max(alpha.sqrt()));
+    y.iter_mut().for_each(|value| *value /= y_scale);
+    let (x, alpha) = (&Scaled { x, factor: x_scale.recip() }, alpha / (x_scale * x_scale));
     let mut coef = match tolerance {
-        Tolerance::Cg(tol) if x.features() > y.len() && is_penalised => dual(x, y, alpha, tol),
+        Tolerance::Cg(tol) if x.features() > y.len() => wide(x, y, alpha, tol),
         _ => primal(x, y, alpha, tolerance),
     }?;
-    coef.iter_mut().for_each(|value| *value *= scale);
+    coef.iter_mut().for_each(|value| *value *= y_scale / x_scale);
     Ok(coef)
+}
+
+/// An operator times a number.
+struct Scaled<'a> {
+    x: &'a dyn Operator,
+    factor: f64,
+}
+
+impl Operator for Scaled<'_> {
+    fn features(&self) -> usize {
+        self.x.features()
+    }
+
+    fn weights(&self) -> Option<&[f64]> {
+        self.x.weights()
+    }
+
+    fn uncentred_norm(&self) -> f64 {
+        self.x.uncentred_norm() * self.factor
+    }
+
+    fn times(&self, vector: &[f64], out: &mut [f64]) -> Result<()> {
+        let mut scaled = NoMemory::copied(vector)?;
+        scaled.iter_mut().for_each(|value| *value *= self.factor);
+        self.x.times(&scaled, out)
+    }
+
+    fn transposed_times(&self, vector: &[f64]) -> Result<Mat<f64>> {
+        let mut product = self.x.transposed_times(vector)?;
+        product *= self.factor;
+        Ok(product)
+    }
+}
+
+/// The dual solution. Under a penalty that is lost in rounding, that diverges if no coefficients fit the
+/// targets exactly. So it is then kept only if it fits about as well as the primal solution.
+fn wide(x: &dyn Operator, y: Vec<f64>, alpha: f64, tol: f64) -> Result<Vec<f64>> {
+    if alpha > ROUNDING * x.uncentred_norm().powi(2) {
+        return dual(x, y, alpha, tol);
+    }
+    let loss = |coef: &[f64]| -> Result<f64> {
+        let mut errors = NoMemory::zeroed(y.len(), 1)?;
+        x.times(coef, &mut errors)?;
+        add_multiple(&mut errors, -1.0, &y);
+        Ok(weighted_squares(x, &errors) + alpha * dot(coef, coef))
+    };
+    let safe = primal(x, NoMemory::copied(&y)?, alpha, Tolerance::Cg(tol))?;
+    let limit = loss(&safe)? + tol.max(ROUNDING).powi(2) * weighted_squares(x, &y);
+    match dual(x, NoMemory::copied(&y)?, alpha, tol) {
+        Ok(coef) if loss(&coef)? <= limit => Ok(coef),
+        Err(error) if error != Error::overflow() => Err(error),
+        _ => Ok(safe),
+    }
 }
 
 /// Solves `(X Xᵀ W + alpha) z = y`, and returns `Xᵀ W z`.

@@ -23,8 +23,8 @@ use crate::runtime::Runtime;
 const USUAL_ITERATIONS: (f64, f64) = (30.0, 100.0);
 
 /// A Gram matrix is solved in the time of this many sparse multiply-adds for the cube of its side,
-/// with a penalty and without. Without one, its rank and singular values are needed too.
-const SOLVING_COST: (f64, f64) = (0.02, 0.5);
+/// with a penalty and without. Without one, dependent columns must be set aside.
+const SOLVING_COST: (f64, f64) = (0.02, 0.2);
 
 /// A direct solution is the more accurate, so it may take this many multiply-adds longer.
 const DIRECT_ALLOWANCE: f64 = 5e5;
@@ -163,13 +163,9 @@ impl Design<'_> {
         let gram = Gram { matrix, squares: self.squares.to_vec() };
         // There is no QR factorisation to turn to, and a rough Gram matrix still beats iterating.
         let effort = Effort { max_magnification: MAYBE_SINGULAR, refinements: 3, ..Effort::FULL };
-        normal::solve(
-            &Problem { effort, ..problem.clone() },
-            gram,
-            right,
-            &equations,
-            self.data.workers,
-        )
+        // For sparse input `tol` is the precision of the solution, and cuts off no singular value.
+        let problem = Problem { effort, cutoff: None, ..problem.clone() };
+        normal::solve(&problem, gram, right, &equations, self.data.workers)
     }
 
     fn iterate(&self, problem: &Problem, tol: f64) -> Result<Solution> {

@@ -151,7 +151,7 @@ impl Passes for OnSparse<'_> {
     fn spread(&mut self) -> Result<Vec<Spread>> {
         Ok(self
             .data
-            .spread()?
+            .spread(false)?
             .into_iter()
             .map(|(mean, variance)| Spread { mean, variance })
             .collect())

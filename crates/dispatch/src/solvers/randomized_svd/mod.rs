@@ -92,7 +92,7 @@ pub fn decompose(
                 components: vectors.to_rows_of_outputs()?,
                 singular_values,
                 variances: variances(&transformed, count),
-                total_variance: by_row.spread()?.iter().map(|(_, variance)| variance).sum(),
+                total_variance: by_row.spread(false)?.iter().map(|(_, variance)| variance).sum(),
                 transformed,
             })
         })

@@ -6,6 +6,7 @@ pub(crate) mod gpu;
 mod moments;
 mod normalize;
 mod rescale;
+mod sparse;
 mod tiles;
 
 pub use self::extremes::{ColumnExtremes, Extremes};
@@ -13,6 +14,7 @@ pub use self::moments::{ColumnMoments, Mean, Moments};
 pub(crate) use self::normalize::sum;
 pub use self::normalize::{Norm, Normalize};
 pub use self::rescale::{Rescale, Steps};
+pub use self::sparse::ScaleEntries;
 use crate::{Output, OutputColumns};
 
 /// Where a map writes: to a row-major array, or to a column-major one.
