@@ -49,6 +49,14 @@ def test_every_form_gives_the_dense_result_and_is_not_changed(form, rng):
     assert pickle.dumps(X) == before
 
 
+@pytest.mark.parametrize(
+    "columns", [[0, 1, 1, 0, 2], [0, 1, 1, 1, 2], [1, 2, 0, 1, 1], [1, 2, 0, 1, 2]]
+)
+def test_one_entry_out_of_order_is_noticed_beside_empty_rows(columns):
+    X = raw([1, 2, 3, 4, 5], columns, [0, 0, 2, 2, 2, 5, 5], (6, 3))
+    assert_allclose(CALLS["distances"](X), CALLS["distances"](X.toarray()))
+
+
 def test_repeated_entries_add_up():
     assert linear(np.array([1.0, 10.0])).predict(raw([1, 2, 4], [1, 0, 1], [0, 3], (1, 2))) == 52
 

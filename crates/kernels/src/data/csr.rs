@@ -163,7 +163,7 @@ impl<'a> CsrMatrix<'a> {
         };
         let pointers = self.pointers.rebased(rows.start..rows.end + 1)?;
         let mut loaded = CsrRows { pointers, columns, values };
-        if form == Form::Canonical && !loaded.iter().all(SparseRow::is_canonical) {
+        if form == Form::Canonical && !loaded.is_canonical() {
             let mut sorter = Sorter::default();
             loaded = loaded.rebuilt(0, |row, to| to.extend(sorter.canonical(row).entries()))?;
         }
@@ -248,6 +248,16 @@ impl CsrRows<'_> {
             columns: &columns[ends[0]..ends[1]],
             values: &values[ends[0]..ends[1]],
         })
+    }
+
+    /// Whether the columns rise within each row. Counting where they do not, across all the entries,
+    /// is a vector loop however short the rows are.
+    pub(crate) fn is_canonical(&self) -> bool {
+        let columns: &[u32] = &self.columns;
+        let later = columns.get(1..).unwrap_or_default();
+        let falls = columns.iter().zip(later).filter(|(first, next)| first >= next).count();
+        let starts = self.pointers.windows(2).filter(|ends| 0 < ends[0] && ends[0] < ends[1]);
+        falls == starts.filter(|ends| columns[ends[0] - 1] >= columns[ends[0]]).count()
     }
 
     /// A copy of canonical rows with a value taken from some columns, whose zeros become entries.

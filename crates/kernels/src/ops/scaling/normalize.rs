@@ -29,7 +29,7 @@ pub enum Norm {
 impl Norm {
     /// It is summed in `f64`, and is not finite if any value is not.
     #[inline(always)]
-    pub(super) fn of<T: Real>(self, row: &[T]) -> f64 {
+    fn of<T: Real>(self, row: &[T]) -> f64 {
         // The bits of an absolute value sort as it does, and those of NaN sort last.
         let size = |&x: &T| x.into().abs().to_bits() as i64;
         match self {
