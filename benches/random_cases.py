@@ -229,9 +229,9 @@ def pca(rng: Generator) -> Case:
 
 def sparse_matrix(rng: Generator) -> tuple[Any, str]:
     """Random CSR rows and their description. Some columns are far more common than others."""
-    entries = max(up_to(rng, MAX_ENTRIES, 100) for _ in range(2))
+    entries = max(up_to(rng, min(MAX_ENTRIES, MAX_ELEMENTS), 100) for _ in range(2))
     each = up_to(rng, min(300, entries / 20))
-    rows, features = entries // each, up_to(rng, 100_000, 2 * each)
+    rows, features = entries // each, up_to(rng, min(100_000, MAX_ELEMENTS / 2), 2 * each)
     columns = (features * rng.random((rows, each)) ** one_of(rng, [1, 4])).astype(np.int32)
     values = (rng.random(columns.size) ** one_of(rng, [0, 1])).astype(one_of(rng, ["f4", "f8"]))
     pointers = np.arange(0, columns.size + 1, each, dtype=np.int32)

@@ -59,7 +59,7 @@ def test_a_column_far_from_zero_costs_no_digit(alpha, rng):
 def test_a_penalty_for_each_target(rng):
     for features in (10, 700):
         X, y = random_sparse(rng, 300, features, 0.05), rng.normal(size=(300, 2))
-        ours = ferrolane.Ridge([0.5, 40], tol=1e-12).fit(sparse.csr_array(X), y)
+        ours = ferrolane.Ridge(np.array([0.5, 40]), tol=1e-12).fit(sparse.csr_array(X), y)
         for target, alpha in enumerate([0.5, 40]):
             assert_allclose(ours.coef_[target], exact(X, y[:, target], alpha)[0], atol=1e-10)
 
