@@ -95,3 +95,12 @@ def test_a_malformed_matrix_is_refused():
     for call in calls:
         with pytest.raises(ValueError, match="X is not a valid CSR matrix"):
             call(X)
+
+
+@pytest.mark.parametrize("columns", [[5, 2, 7], [5, 2, 5], [5, 2, 5 + 2**16]])
+def test_unsorted_columns_add_up_only_if_they_repeat(columns):
+    X = raw([3, 4, 12, 1, 2], [*columns, 5, 2], [0, 3, 5], (2, 70_000))
+    for ours, stock in [*map(both, SCALERS), (ferrolane.Normalizer(), preprocessing.Normalizer())]:
+        with natively():
+            found = ours.fit_transform(X)
+        assert_allclose(found.toarray(), stock.fit_transform(X.toarray()), rtol=1e-13)

@@ -13,6 +13,10 @@ use super::NonFinite;
 /// The most columns of a sparse matrix. A negative 32-bit index, read as unsigned, is then too large.
 pub const MAX_SPARSE_COLUMNS: usize = 1 << 31;
 
+/// The size of the table that finds repeated columns. Columns this far apart share a slot, and so
+/// cost their row a needless sort; a larger table would leave the second-level cache.
+const COLUMN_SLOTS: usize = 1 << 16;
+
 /// Row pointers or column indices.
 #[derive(Clone, Copy, Debug)]
 pub enum Indices<'a> {
@@ -53,6 +57,8 @@ impl From<NoMemory> for CsrError {
 pub enum Form {
     /// Any order, with repeated columns. That is enough for a product.
     AsStored,
+    /// Any order, with repeated entries added up. That is enough for a norm or a variance.
+    Distinct,
     /// Rising columns, with repeated entries added up.
     Canonical,
 }
@@ -163,9 +169,13 @@ impl<'a> CsrMatrix<'a> {
         };
         let pointers = self.pointers.rebased(rows.start..rows.end + 1)?;
         let mut loaded = CsrRows { pointers, columns, values };
-        if form == Form::Canonical && !loaded.is_canonical() {
+        if form != Form::AsStored && !loaded.is_canonical() {
             let mut sorter = Sorter::default();
-            loaded = loaded.rebuilt(0, |row, to| to.extend(sorter.canonical(row).entries()))?;
+            if form == Form::Canonical {
+                loaded = loaded.rebuilt(0, |row, to| to.extend(sorter.canonical(row).entries()))?;
+            } else if loaded.iter().any(|row| sorter.may_repeat(row)) {
+                loaded = loaded.rebuilt(0, |row, to| to.extend(sorter.distinct(row).entries()))?;
+            }
         }
         match NonFinite::among(&loaded.values) {
             found if found.any() => Err(CsrError::NotFinite(found)),
@@ -306,20 +316,38 @@ impl Entries {
     }
 }
 
-/// Working memory for putting one row at a time in [`Form::Canonical`].
+/// Working memory for putting one row at a time in another [`Form`].
 #[derive(Debug, Default)]
 pub(crate) struct Sorter {
     order: Vec<(u32, usize)>,
     sorted: Entries,
+    /// For each slot, the number of the last row that had a column in it.
+    last_rows: Vec<u32>,
+    rows_seen: u32,
 }
 
 impl Sorter {
+    /// `row` itself, or a sorted copy if some of its columns may repeat.
+    pub fn distinct<'a>(&'a mut self, row: SparseRow<'a>) -> SparseRow<'a> {
+        if self.may_repeat(row) { self.canonical(row) } else { row }
+    }
+
+    /// Whether two of the row's columns share a slot, as repeated ones do.
+    fn may_repeat(&mut self, row: SparseRow<'_>) -> bool {
+        self.last_rows.resize(COLUMN_SLOTS, 0);
+        self.rows_seen = self.rows_seen.wrapping_add(1);
+        let (slots, this_row) = (&mut self.last_rows[..COLUMN_SLOTS], self.rows_seen);
+        row.columns.iter().any(|&column| {
+            std::mem::replace(&mut slots[column as usize % COLUMN_SLOTS], this_row) == this_row
+        })
+    }
+
     /// `row` itself, or a sorted copy. Repeated entries are added in the order in which they are stored.
     pub fn canonical<'a>(&'a mut self, row: SparseRow<'a>) -> SparseRow<'a> {
         if row.is_canonical() {
             return row;
         }
-        let Self { order, sorted } = self;
+        let Self { order, sorted, .. } = self;
         order.clear();
         order.extend(row.columns.iter().copied().zip(0..));
         order.sort_by_key(|entry| entry.0);

@@ -1,7 +1,7 @@
 //! What the scalers and Normalizer need of sparse rows.
 
-use ferrolane_kernels::CsrMatrix;
 use ferrolane_kernels::ops::scaling::ScaleEntries;
+use ferrolane_kernels::{CsrMatrix, Form};
 
 use crate::cancellation::Cancellation;
 use crate::error::{Error, Result};
@@ -20,7 +20,9 @@ pub fn column_spreads(
 ) -> Result<Vec<(f64, f64)>> {
     check_for_fit(weights)?;
     let team = (runtime, Workers::new(runtime.threads, cancellation));
-    SparseDataset::run(team, "StandardScaler.fit", (x, weights), 1, |data| data.spread(true))
+    SparseDataset::run_in(Form::Distinct, team, "StandardScaler.fit", (x, weights), 1, |data| {
+        data.spread(true)
+    })
 }
 
 /// The greatest absolute value in each column.
@@ -30,7 +32,9 @@ pub fn column_magnitudes(
     cancellation: &Cancellation<'_>,
 ) -> Result<Vec<f64>> {
     let team = (runtime, Workers::new(runtime.threads, cancellation));
-    SparseDataset::run(team, "MaxAbsScaler.fit", (x, None), 1, |data| data.magnitudes())
+    SparseDataset::run_in(Form::Distinct, team, "MaxAbsScaler.fit", (x, None), 1, |data| {
+        data.magnitudes()
+    })
 }
 
 /// The values of the entries after `op`.

@@ -13,7 +13,7 @@ use crate::runtime::Runtime;
 /// Parts that share a set of sums do at least this much work for each sum, to repay merging them.
 const WORK_PER_SUM: usize = 8;
 
-/// Consecutive canonical rows of a fit.
+/// Consecutive rows of a fit.
 pub struct Part<'a> {
     /// Their numbers among all the rows.
     pub rows: Range<usize>,
@@ -39,9 +39,21 @@ pub struct SparseDataset<'a> {
 }
 
 impl<'a> SparseDataset<'a> {
-    /// Checks `x`, runs `fit` on it, and records the call. The fit takes about `multiply_adds` for
+    /// Checks `x`, runs `fit` on its canonical rows, and records the call. The fit takes about `multiply_adds` for
     /// each entry in a pass, and `weights` has one for each row.
     pub fn run<T>(
+        team: (&Runtime, Workers<'a>),
+        method: &'static str,
+        input: (&CsrMatrix<'a>, Option<&'a [f64]>),
+        multiply_adds: usize,
+        fit: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        Self::run_in(Form::Canonical, team, method, input, multiply_adds, fit)
+    }
+
+    /// The same for rows in this `form`. Only the statistics of columns can do with one that is not canonical.
+    pub fn run_in<T>(
+        form: Form,
         (runtime, workers): (&Runtime, Workers<'a>),
         method: &'static str,
         (x, weights): (&CsrMatrix<'a>, Option<&'a [f64]>),
@@ -56,7 +68,7 @@ impl<'a> SparseDataset<'a> {
         let parts = make_parts(workers, ranges.len(), |index| {
             let rows = ranges[index].clone();
             let weights = weights.map(|weights| &weights[rows.clone()]);
-            Ok(Part { x: x.load(rows.clone(), Form::Canonical)?, rows, weights })
+            Ok(Part { x: x.load(rows.clone(), form)?, rows, weights })
         })?;
         let result = fit(&Self { parts, features, weights, workers, simd })?;
         record(method, rows, began);

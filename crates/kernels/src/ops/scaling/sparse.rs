@@ -28,7 +28,7 @@ impl ScaleEntries<'_> {
                 Self::Rows(norm) => {
                     let norm = norm_of(
                         norm,
-                        sorter.as_mut().map_or(row, |sorter| sorter.canonical(row)).values,
+                        sorter.as_mut().map_or(row, |sorter| sorter.distinct(row)).values,
                     );
                     let divisor = if norm == 0.0 { 1.0 } else { norm };
                     slots.zip(row.values).for_each(|(out, x)| *out = convert(x / divisor));
