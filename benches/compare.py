@@ -13,6 +13,7 @@ from data_cache import Unavailable
 from inputs import make_input
 from peers import INSTALLED
 from reference import count_wrong
+from results_table import duration
 from workloads import FAISS, FASTER, INTELEX, NUMPY, OURS, SKLEARN, Workload
 
 import ferrolane
@@ -57,11 +58,6 @@ def run(work: Workload, names: list[str], seconds: float, calls: int | None) -> 
         "wrong": wrong,
         "targets": targets(work, warm),
     }
-
-
-def duration(seconds: float) -> str:
-    value, unit = (seconds * 1e6, "µs") if seconds < 1e-3 else (seconds * 1e3, "ms")
-    return f"{value:,.0f} {unit}" if value >= 99.5 else f"{value:#.3g} {unit}"
 
 
 def verdict(row: dict[str, Any]) -> str:

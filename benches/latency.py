@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import real_data
-from compare import duration
 from numpy.typing import NDArray
+from results_table import duration
 from sklearn import base, compose, decomposition, ensemble, linear_model, pipeline, preprocessing
 from workloads import INTELEX, OURS, SKLEARN
 

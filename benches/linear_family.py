@@ -13,9 +13,8 @@ import numpy as np
 import real_data
 import sparse_rows
 import timing
-from compare import duration
-from data_cache import Unavailable
 from numpy.typing import NDArray
+from results_table import Line, medians, print_table, verdict
 from sklearn import linear_model, metrics
 from workloads import INTELEX, OURS, SKLEARN
 
@@ -93,8 +92,7 @@ def agrees(row: Row, ours: Any, stock: Any, X: Any, y: Any) -> bool:
     return bool(abs(ours.score(X[::9], y[::9]) - stock.score(X[::9], y[::9])) < 2e-3)
 
 
-def run(row: Row, sides: list[str], has_gpu: bool, arguments: Any) -> tuple[str, bool]:
-    """A line of the table, and whether Ferrolane's result is right."""
+def run(row: Row, sides: list[str], has_gpu: bool, arguments: Any) -> Line:
     X, y = row.data(row.classes)
     modules = {OURS: ferrolane, SKLEARN: linear_model}
     modules |= {INTELEX: import_module("sklearnex.linear_model")} if INTELEX in sides else {}
@@ -109,14 +107,11 @@ def run(row: Row, sides: list[str], has_gpu: bool, arguments: Any) -> tuple[str,
         vars(models[OURS]).update(vars(models[SKLEARN]))
     timings = timing.measure(calls, set(calls) - {OURS}, arguments.seconds, arguments.calls)
     peer = min(set(calls) - {OURS}, key=lambda side: timings[side].median)
-    speed_up, target = timings[peer].median / timings[OURS].median, row.targets[has_gpu]
-    verdict = f"{speed_up:.3g}x {peer}"
-    verdict += f" (target {target}x{', missed' * (speed_up < target)})" if target else ""
+    result = verdict(timings[peer].median / timings[OURS].median, row.targets[has_gpu], peer)
     name = f"{row.estimator} {row.method}, {row.data.__name__} {X.shape[0]:,} x {X.shape[1]:,}"
     name += f", {row.classes} classes" if row.classes else ""
-    times = [duration(timings[side].median) if side in timings else "" for side in sides]
     is_right = agrees(row, timings[OURS].result, timings[SKLEARN].result, X, y)
-    return f"| {' | '.join([name, *times, verdict])} |", is_right
+    return Line([name, *medians(timings, sides), result], is_right)
 
 
 def main() -> int:
@@ -124,22 +119,17 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=0.5, help="of timing for the slowest side")
     parser.add_argument("--calls", type=int, help="the timed calls of each side")
     parser.add_argument("--only", nargs="+", help="names of estimators or of data sets")
-    arguments, wrong = parser.parse_args(), 0
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     # This also starts CUDA, which is no part of a warm call.
     has_gpu = ferrolane.info().card is not None
     sides = [OURS, SKLEARN] + [INTELEX] * (not has_gpu and bool(find_spec("sklearnex")))
-    print(f"| Workload | {' | '.join(sides)} | Result |\n| --- |{' ---: |' * len(sides)} --- |")
-    for row in ROWS:
-        if arguments.only and not {row.estimator, row.data.__name__} & set(arguments.only):
-            continue
-        try:
-            line, right = run(row, sides, has_gpu, arguments)
-        except Unavailable as error:
-            line, right = f"Skipped {row.estimator} on {row.data.__name__}: {error}", True
-        print(line if right else f"{line} WRONG", flush=True)
-        wrong += not right
-    return bool(wrong)
+    workloads = (
+        (f"{row.estimator} on {row.data.__name__}", partial(run, row, sides, has_gpu, arguments))
+        for row in ROWS
+        if not arguments.only or {row.estimator, row.data.__name__} & set(arguments.only)
+    )
+    return print_table(sides, workloads)
 
 
 if __name__ == "__main__":

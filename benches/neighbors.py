@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import real_data
 import timing
-from compare import duration
-from data_cache import Unavailable
 from numpy.typing import NDArray
+from results_table import Line, duration, medians, print_table, verdict
 from scipy.spatial.distance import cdist
 from sklearn import cluster, metrics, neighbors
 from sklearn.datasets import make_blobs
@@ -144,24 +143,19 @@ def silhouette(row: Row, X: Array, sides: list[str]) -> tuple[Calls, Callable[[A
 WORKLOADS = {"kneighbors": kneighbors, "DBSCAN": dbscan, "silhouette": silhouette}
 
 
-def run(row: Row, sides: list[str], arguments: argparse.Namespace) -> tuple[str, bool]:
-    """A line of the table, and whether Ferrolane's result is right."""
+def run(row: Row, sides: list[str], arguments: argparse.Namespace) -> Line:
     X, (target, peers) = row.make(), row.target
     # On a GPU machine, only the peers that a target names are timed.
     timed = [OURS, *peers] if TORCH in sides else sides
     calls, is_right = WORKLOADS[row.call](row, X, timed)
     timings = timing.measure(calls, set(calls) - {OURS, TORCH}, arguments.seconds, arguments.calls)
     peer = min((side for side in peers if side in timings), key=lambda side: timings[side].median)
-    speed_up = timings[peer].median / timings[OURS].median
-    verdict = f"{speed_up:.3g}x {peer} (target {target}x{', missed' * (speed_up < target)})"
+    result = verdict(timings[peer].median / timings[OURS].median, target, peer)
     size = {"kneighbors": f"{int(row.size) or len(X):,} queries", "DBSCAN": f"eps {row.size}"}
     name = f"{row.call}, {row.data} {len(X):,} x {X.shape[1]:,}"
     name += f", {size[row.call]}" if row.call in size else ""
-    times = [duration(timings[side].median) if side in timings else "" for side in sides]
-    cells = [name, duration(timings[OURS].first), *times, verdict]
-    return f"| {' | '.join(cells)} |", is_right(
-        {side: each.result for side, each in timings.items()}
-    )
+    cells = [name, duration(timings[OURS].first), *medians(timings, sides), result]
+    return Line(cells, is_right({side: each.result for side, each in timings.items()}))
 
 
 def main() -> int:
@@ -169,7 +163,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=0.5, help="of timing for the slowest side")
     parser.add_argument("--calls", type=int, help="the timed calls of each side")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    arguments, wrong, sides = parser.parse_args(), 0, [OURS, SKLEARN]
+    arguments, sides = parser.parse_args(), [OURS, SKLEARN]
     has_gpu = bool(find_spec("torch") and import_module("torch").cuda.is_available())
     if has_gpu:
         # Starting CUDA is no part of a warm call.
@@ -179,18 +173,12 @@ def main() -> int:
         sides += [
             side for side, name in ((INTELEX, "sklearnex"), (FAISS, "faiss")) if find_spec(name)
         ]
-    print(f"| Workload | {OURS}, first call | {' | '.join(sides)} | Result |")
-    print(f"| --- |{' ---: |' * (1 + len(sides))} --- |")
-    for row in (
-        row for row in (GPU_MACHINE if has_gpu else TWO_CORES) if row.call in arguments.only
-    ):
-        try:
-            line, right = run(row, sides, arguments)
-        except Unavailable as error:
-            line, right = f"Skipped {row.call} on {row.data}: {error}", True
-        print(line if right else f"{line} WRONG", flush=True)
-        wrong += not right
-    return bool(wrong)
+    workloads = (
+        (f"{row.call} on {row.data}", partial(run, row, sides, arguments))
+        for row in (GPU_MACHINE if has_gpu else TWO_CORES)
+        if row.call in arguments.only
+    )
+    return print_table([f"{OURS}, first call", *sides], workloads)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import real_data
 import timing
-from compare import duration
-from data_cache import Unavailable
 from numpy.typing import NDArray
+from results_table import Line, medians, print_table, verdict
 from sklearn import decomposition, preprocessing
 from workloads import INTELEX, OURS, SKLEARN, TORCH
 
@@ -108,8 +107,7 @@ def is_right(row: Row, model: Any, X: NDArray[Any]) -> bool:
     return bool(abs(found - expected).max() <= TOLERANCE * abs(expected).max())
 
 
-def run(row: Row, sides: list[str], seconds: float) -> tuple[str, bool]:
-    """A line of the table, and whether Ferrolane's result is right."""
+def run(row: Row, sides: list[str], seconds: float) -> Line:
     X, params = row.make(), {"n_components": row.components} if row.components else {}
     models = {name: cls(**params) for name, cls in classes(row.estimator).items()}
     if row.method == "transform":
@@ -122,35 +120,26 @@ def run(row: Row, sides: list[str], seconds: float) -> tuple[str, bool]:
         calls |= gpu_calls(row, models[OURS], X)
     timings = timing.measure(calls, spinning, seconds, None)
     speed_up = timings[SKLEARN].median / timings[OURS].median
-    verdict = f"{speed_up:.3g}x"
-    if row.targets:
-        target = row.targets[has_gpu]
-        verdict += f" (target {target}x{', missed' * (speed_up < target)})"
+    result = verdict(speed_up, row.targets[has_gpu] if row.targets else None, SKLEARN)
     name = f"{row.estimator} {row.method}, {row.data} {len(X):,} x {X.shape[1]:,}"
     name += f" to {row.components}" if row.components else ""
-    times = [duration(timings[side].median) if side in timings else "" for side in sides]
-    return f"| {' | '.join([name, *times, verdict])} |", is_right(row, models[OURS], X)
+    return Line([name, *medians(timings, sides), result], is_right(row, models[OURS], X))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=0.5, help="of timing for the slowest side")
-    arguments, wrong = parser.parse_args(), 0
+    arguments = parser.parse_args()
     sides = list(classes("PCA"))
     if find_spec("torch") and import_module("torch").cuda.is_available():
         # Starting CUDA is no part of a warm call.
         ferrolane.info()
         sides += [TORCH, RESIDENT, TORCH_RESIDENT]
-    print(f"| Workload | {' | '.join(sides)} | Over {SKLEARN} |")
-    print(f"| --- |{' ---: |' * len(sides)} --- |")
-    for row in ROWS:
-        try:
-            line, right = run(row, sides, arguments.seconds)
-        except Unavailable as error:
-            line, right = f"Skipped {row.estimator} on {row.data}: {error}", True
-        print(line if right else f"{line} WRONG", flush=True)
-        wrong += not right
-    return bool(wrong)
+    workloads = (
+        (f"{row.estimator} on {row.data}", partial(run, row, sides, arguments.seconds))
+        for row in ROWS
+    )
+    return print_table(sides, workloads)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import real_data
 import timing
-from compare import duration
-from data_cache import Unavailable
+from results_table import Line, medians, print_table, verdict
 from sklearn.compose import make_column_transformer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from workloads import INTELEX, OURS, SKLEARN
@@ -117,8 +116,8 @@ def loss(model: Any, X: Any, y: Any) -> float:
     return float(X.data @ X.data + scores.min(axis=1).sum())
 
 
-def run(row: Row, sides: list[str], seconds: float) -> tuple[str, bool]:
-    """A line of the table, and whether Ferrolane's fit is as good as scikit-learn's."""
+def run(row: Row, sides: list[str], seconds: float) -> Line:
+    """Ferrolane's fit counts as right if it is as good as scikit-learn's."""
     (X, y), each = row.data(), models(row, sides)
     if row.method != "fit":
         each = {side: model.fit(X, y) for side, model in each.items()}
@@ -127,17 +126,13 @@ def run(row: Row, sides: list[str], seconds: float) -> tuple[str, bool]:
         side: partial(getattr(model, row.method), *arguments) for side, model in each.items()
     }
     timings = timing.measure(calls, set(calls), seconds, None)
-    speed_up = timings[SKLEARN].median / timings[OURS].median
-    verdict = f"{speed_up:.3g}x"
-    if row.target:
-        verdict += f" (target {row.target}x{', missed' * (speed_up < row.target)})"
+    result = verdict(timings[SKLEARN].median / timings[OURS].median, row.target, SKLEARN)
     name = f"{row.estimator}{f'({row.size})' if row.size else ''} {row.method}"
     name += f", {row.data.__name__} {X.shape[0]:,} x {X.shape[1]:,}"
-    times = [duration(timings[side].median) if side in timings else "" for side in sides]
-    line, ours, stock = f"| {' | '.join([name, *times, verdict])} |", each[OURS], each[SKLEARN]
+    cells, ours, stock = [name, *medians(timings, sides), result], each[OURS], each[SKLEARN]
     if PACKAGES[row.estimator] == "preprocessing":
-        return line, abs(ours.transform(X) - stock.transform(X)).max() <= TOLERANCE
-    return line, loss(ours, X, y) <= (1 + TOLERANCE) * loss(stock, X, y)
+        return Line(cells, abs(ours.transform(X) - stock.transform(X)).max() <= TOLERANCE)
+    return Line(cells, loss(ours, X, y) <= (1 + TOLERANCE) * loss(stock, X, y))
 
 
 def main() -> int:
@@ -146,19 +141,14 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=PACKAGES, default=list(PACKAGES))
     parser.add_argument("--intelex", action="store_true", help="time its KMeans too, for minutes")
     parser.add_argument("--large", action="store_true", help="time the rows for a GPU machine")
-    arguments, wrong = parser.parse_args(), 0
+    arguments = parser.parse_args()
     sides = [OURS, SKLEARN, *([INTELEX] if arguments.intelex else [])]
-    print(f"| Workload | {' | '.join(sides)} | Over {SKLEARN} |")
-    print(f"| --- |{' ---: |' * len(sides)} --- |")
-    rows = LARGE_ROWS if arguments.large else ROWS
-    for row in (row for row in rows if row.estimator in arguments.only):
-        try:
-            line, right = run(row, sides, arguments.seconds)
-        except Unavailable as error:
-            line, right = f"Skipped {row.estimator} on {row.data.__name__}: {error}", True
-        print(line if right else f"{line} WORSE", flush=True)
-        wrong += not right
-    return bool(wrong)
+    workloads = (
+        (f"{row.estimator} on {row.data.__name__}", partial(run, row, sides, arguments.seconds))
+        for row in (LARGE_ROWS if arguments.large else ROWS)
+        if row.estimator in arguments.only
+    )
+    return print_table(sides, workloads)
 
 
 if __name__ == "__main__":
