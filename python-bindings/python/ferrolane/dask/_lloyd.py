@@ -29,7 +29,8 @@ class BlockPasses:
         """Of the last step's labels."""
         self._potentials: list[Lazy] = []
         """For each block, its rows' potentials in k-means++."""
-        self._candidates = np.empty((0, 0))
+        self._trials: list[Lazy] = []
+        """The same with each candidate added. Keeping them spares reading the blocks again."""
         self._located: dict[int, Floats] = {}
         """The values of the rows last fetched."""
         self._totals: Floats | None = None
@@ -89,15 +90,13 @@ class BlockPasses:
 
     def potentials(self, candidates: Floats) -> Floats:
         """Only the first centre is not drawn, and so needs a round trip of its own."""
-        self._candidates = candidates.astype(self.dtype)
         if self._totals is not None:
             return self._totals
-        model = lazy(model_of(self._candidates))
-        return np.array(fetch(self._with_potentials(_passes.total_potentials, model)))
+        self._trials = keep(self._trials_of(lazy(model_of(candidates.astype(self.dtype)))))
+        return np.array(fetch(self._trial_totals()))
 
     def keep(self, candidate: int) -> None:
-        model = lazy(model_of(self._candidates[[candidate]]))
-        self._potentials = keep(self._with_potentials(_passes.lowered_potentials, model))
+        self._potentials = [call(np.take, trials, candidate, 0) for trials in self._trials]
 
     def locate(self, draws: list[tuple[int, float]]) -> list[int]:
         """One graph finds the drawn rows and tries each as a centre, in one round trip."""
@@ -107,15 +106,19 @@ class BlockPasses:
         }
         drawn = call(_in_order, parts, [index for index, _ in draws])
         model = call(_model_of_drawn, drawn, self.dtype)
-        found, *totals = fetch([drawn, *self._with_potentials(_passes.total_potentials, model)])
+        drawn, *self._trials = keep([drawn, *self._trials_of(model)])
+        found, *totals = fetch([drawn, *self._trial_totals()])
         rows = [self.first_rows[index] + row for index, row, _ in found]
         self._located = {row: values for row, (*_, values) in zip(rows, found, strict=True)}
         self._totals = np.array(totals)
         return rows
 
-    def _with_potentials(self, function: Any, model: Lazy) -> list[Lazy]:
+    def _trials_of(self, model: Lazy) -> list[Lazy]:
         pairs = zip(self.blocks, self._potentials, strict=True)
-        return [call(function, block, potentials, model) for block, potentials in pairs]
+        return [call(_passes.trial_potentials, *pair, model) for pair in pairs]
+
+    def _trial_totals(self) -> list[Lazy]:
+        return [call(np.sum, trials, 1) for trials in self._trials]
 
 
 _Drawn = list[tuple[int, int, Floats]]

@@ -124,18 +124,10 @@ def rows_reached(
     return rows_at(block, np.cumsum(potentials)[:-1].searchsorted(targets).tolist())
 
 
-def _potentials_with_each(block: Block, potentials: Floats | None, model: Any) -> Floats:
-    """Each row's potential if each centre of `model` were added, as `[row, centre]`."""
-    new: Floats = np.square(np.asarray(model.transform(block.x)), dtype=np.float64)
+def trial_potentials(block: Block, potentials: Floats | None, model: Any) -> Floats:
+    """Each row's potential if each centre of `model` were added, as `[centre, row]`."""
+    distances = np.asarray(model.transform(block.x)).T
+    new: Floats = np.square(distances, dtype=np.float64, order="C")
     if block.weights is not None:
-        new *= block.weights[:, None]
-    return new if potentials is None else np.minimum(new, potentials[:, None], out=new)
-
-
-def lowered_potentials(block: Block, potentials: Floats | None, model: Any) -> Floats:
-    return _potentials_with_each(block, potentials, model)[:, 0]
-
-
-def total_potentials(block: Block, potentials: Floats | None, model: Any) -> Floats:
-    totals: Floats = _potentials_with_each(block, potentials, model).sum(axis=0)
-    return totals
+        new *= block.weights
+    return new if potentials is None else np.minimum(new, potentials, out=new)
