@@ -23,6 +23,12 @@ def rng():
 
 
 @pytest.fixture
+def dask_on_one_thread():
+    with pytest.importorskip("dask").config.set(scheduler="synchronous"):
+        yield
+
+
+@pytest.fixture
 def python(tmp_path):
     """Runs a new interpreter in an empty folder, with none of our variables but those given."""
 

@@ -13,11 +13,7 @@ ours = pytest.importorskip("ferrolane.dask")
 
 UNEVEN = (0, 1, 150, 0, 49, 100)
 
-
-@pytest.fixture(autouse=True)
-def _one_thread():
-    with dask.config.set(scheduler="synchronous"):
-        yield
+pytestmark = pytest.mark.usefixtures("dask_on_one_thread")
 
 
 def spread(dense, convert=sparse.csr_matrix, columns=-1, meta=None):
