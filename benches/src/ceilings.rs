@@ -32,7 +32,7 @@ struct Card {
 }
 
 impl Ceilings {
-    /// Measures the host, and `with_gpu` the first card if there is one.
+    /// Measures the host, and `with_gpu` the first GPU if there is one.
     pub fn measure(with_gpu: bool) -> Result<Self> {
         let (values, threads) =
             (normal::<f32>(BYTES / 4, 1, false, 0)?, Config::from_env()?.threads);

@@ -1,4 +1,4 @@
-//! What the card itself reports as in use, around growth in place and around idle release.
+//! What the GPU itself reports as in use, around growth in place and around idle release.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use crate::{MIB, Result, allocator};
 const GIB: usize = 1 << 30;
 const IDLE: Duration = Duration::from_millis(300);
 
-/// Prints both measurements. The card should have no other user meanwhile.
+/// Prints both measurements. The GPU should have no other user meanwhile.
 pub fn run() -> Result<()> {
     let device = Device::open(0)?;
     let stream = Stream::new(&device)?;

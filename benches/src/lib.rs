@@ -29,7 +29,7 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 
 const MIB: f64 = (1 << 20) as f64;
 
-/// `preset` on the first card, with the settings of `FERROLANE_MEMORY`.
+/// `preset` on the first GPU, with the settings of `FERROLANE_MEMORY`.
 fn allocator(preset: Preset) -> Result<Allocator> {
     Ok(Allocator::new(&Device::open(0)?, preset, &Config::from_env()?.memory)?)
 }

@@ -22,7 +22,7 @@ enum Command {
     Alloc(alloc::Arguments),
     /// Replay an allocation trace of ours or of RMM's
     Replay(replay::Arguments),
-    /// Show the card's free memory around growth in place and idle release
+    /// Show the GPU's free memory around growth in place and idle release
     Footprint,
     /// Make many mixed calls, check their answers, and show that memory stays flat
     Soak(soak::Arguments),

@@ -9,6 +9,9 @@ use crate::{MIB, Result};
 
 const PANEL: (u32, u32) = (900, 260);
 
+/// The top of the scale over the peak, which leaves the legend room above the lines.
+const HEADROOM: f64 = 1.4;
+
 /// The bytes after each allocation of a trace.
 #[derive(Default)]
 pub struct History {
@@ -32,7 +35,7 @@ pub fn write(path: &Path, histories: &[(Preset, History)]) -> Result<()> {
 
 fn draw(path: &Path, histories: &[(Preset, History)]) -> Result<()> {
     let peak = histories.iter().flat_map(|(_, history)| &history.reserved).max();
-    let top = (peak.copied().unwrap_or(0) as f64 / MIB * 1.05).max(1.0);
+    let top = (peak.copied().unwrap_or(0) as f64 / MIB * HEADROOM).max(1.0);
     let page =
         SVGBackend::new(path, (PANEL.0, PANEL.1 * histories.len() as u32)).into_drawing_area();
     page.fill(&WHITE)?;
@@ -59,7 +62,7 @@ fn draw(path: &Path, histories: &[(Preset, History)]) -> Result<()> {
                 .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], colour));
         }
         let mut legend = chart.configure_series_labels();
-        legend.position(SeriesLabelPosition::LowerRight).background_style(WHITE).draw()?;
+        legend.position(SeriesLabelPosition::UpperLeft).draw()?;
     }
     Ok(page.present()?)
 }

@@ -71,7 +71,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
 }
 
-/// MiB that the process has resident, that it has pinned, and that it holds on the card.
+/// MiB that the process has resident, that it has pinned, and that it holds on the GPU.
 fn memory(runtime: &Runtime) -> Result<[f64; 3]> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let resident =

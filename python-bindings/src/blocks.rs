@@ -5,10 +5,10 @@ use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 
 use crate::errors::OrRaise;
-use crate::fit::{Floats, Regressed, precision, regressed};
+use crate::fit::{Floats, LinearFitResult, optional_slice, precision, regressed};
 use crate::host::{self, Array};
 use crate::settings::{self, Settings};
-use crate::signals::watched;
+use crate::signals::run_interruptible;
 use crate::sparse::Csr;
 
 type Given<'py> = PyReadonlyArray1<'py, f64>;
@@ -24,8 +24,8 @@ pub fn linear_statistics<'py>(
 ) -> PyResult<Floats<'py>> {
     let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
     let (x, y) = (host::input(x, &mut blocks)?, host::matrix(&y)?);
-    let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
-    let state = watched(py, |cancellation| {
+    let weights = optional_slice(&weights)?;
+    let state = run_interruptible(py, |cancellation| {
         internal::linear_statistics(&runtime, (x, y), weights, intercept, cancellation)
     })?;
     Ok(PyArray1::from_vec(py, state.to_numbers().or_raise()?))
@@ -51,10 +51,10 @@ pub fn solve_statistics<'py>(
     settings: (bool, Vec<f64>, Option<f64>),
     double: bool,
     context: Option<&Settings>,
-) -> PyResult<Regressed<'py>> {
+) -> PyResult<LinearFitResult<'py>> {
     let (state, runtime) = (read(&statistics)?, settings::runtime(context).or_raise()?);
     let problem = Problem::new(settings.0, settings.1, settings.2, precision(double));
-    watched(py, |cancellation| state.finish(&runtime, &problem, cancellation))
+    run_interruptible(py, |cancellation| state.finish(&runtime, &problem, cancellation))
         .map(|fitted| regressed(py, fitted))
 }
 
@@ -75,8 +75,8 @@ pub fn sum_by_label<'py>(
     let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
     let (x, labels, origin) =
         (host::input(x, &mut blocks)?, labels.as_slice()?, origin.as_slice()?);
-    let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
-    let sums = watched(py, |cancellation| {
+    let weights = optional_slice(&weights)?;
+    let sums = run_interruptible(py, |cancellation| {
         internal::sum_by_label(&runtime, x, weights, (labels, clusters), origin, cancellation)
     })?;
     Ok(PyArray1::from_vec(py, sums))
@@ -95,7 +95,7 @@ pub fn sum_by_label_sparse<'py>(
     let (py, runtime) = (labels.py(), settings::runtime(context).or_raise()?);
     let (weights, x) = (x.checked(&weights)?, x.view()?);
     let (labels, origin) = ((labels.as_slice()?, clusters), origin.as_slice()?);
-    let sums = watched(py, |cancellation| {
+    let sums = run_interruptible(py, |cancellation| {
         internal::sum_by_label_sparse(&runtime, &x, weights, labels, origin, cancellation)
     })?;
     Ok(PyArray1::from_vec(py, sums))

@@ -105,7 +105,7 @@ fn own_stream(py: Python<'_>, ordinal: u32) -> PyResult<Stream> {
 /// The GPU that `ptr` is on, for an interface that does not say. Only an address that the driver does
 /// not place on any GPU starts the one that the settings name.
 #[pyfunction]
-pub fn card_of(py: Python<'_>, ptr: DevicePtr, context: Option<&Settings>) -> PyResult<u32> {
+pub fn gpu_of(py: Python<'_>, ptr: DevicePtr, context: Option<&Settings>) -> PyResult<u32> {
     if let Some(ordinal) = detached(py, || alloc::Device::ordinal_of(ptr))?.or_raise()? {
         return Ok(ordinal);
     }

@@ -9,7 +9,7 @@ use crate::device::DeviceArray;
 use crate::errors::OrRaise;
 use crate::host::{self, Array};
 use crate::settings::{self, Settings};
-use crate::signals::watched;
+use crate::signals::run_interruptible;
 
 pub type Floats<'py> = Bound<'py, PyArray1<f64>>;
 
@@ -20,12 +20,19 @@ pub fn input<'a>(x: &'a Bound<'_, PyAny>, blocks: &'a mut Vec<Block>) -> PyResul
     }
 }
 
-pub fn checked<'a>(
-    weights: &'a Option<PyReadonlyArray1<'_, f64>>,
-    x: &Input<'_>,
+pub fn optional_slice<'a>(
+    array: &'a Option<PyReadonlyArray1<'_, f64>>,
 ) -> PyResult<Option<&'a [f64]>> {
-    let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
-    internal::check_weights(x.shape().0, weights).or_raise().map(|()| weights)
+    Ok(array.as_ref().map(|array| array.as_slice()).transpose()?)
+}
+
+/// The weights, if there is a finite one for each of the `rows`.
+pub fn checked_weights<'a>(
+    weights: &'a Option<PyReadonlyArray1<'_, f64>>,
+    rows: usize,
+) -> PyResult<Option<&'a [f64]>> {
+    let weights = optional_slice(weights)?;
+    internal::check_weights(rows, weights).or_raise().map(|()| weights)
 }
 
 pub fn precision(double: bool) -> Precision {
@@ -33,7 +40,7 @@ pub fn precision(double: bool) -> Precision {
 }
 
 /// The flat coefficients, the intercepts, and the rank and singular values if they were computed.
-pub type Regressed<'py> = (Floats<'py>, Floats<'py>, Option<(usize, Floats<'py>)>);
+pub type LinearFitResult<'py> = (Floats<'py>, Floats<'py>, Option<(usize, Floats<'py>)>);
 
 /// `settings` is `fit_intercept`, the penalties, and the singular values' cut-off. `solver` names
 /// the method that scikit-learn would use, and the result is `None` if that would be faster.
@@ -46,13 +53,13 @@ pub fn fit_linear<'py>(
     settings: (bool, Vec<f64>, Option<f64>),
     double: bool,
     context: Option<&Settings>,
-) -> PyResult<Option<Regressed<'py>>> {
+) -> PyResult<Option<LinearFitResult<'py>>> {
     let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
     let (x, y, (intercept, alphas, cutoff)) = (input(x, &mut blocks)?, host::matrix(&y)?, settings);
-    let weights = checked(&weights, &x)?;
+    let weights = checked_weights(&weights, x.shape().0)?;
     let problem = Problem::new(intercept, alphas, cutoff, precision(double));
     let solver = Some(stock_solver(solver));
-    let fitted = watched(py, |cancellation| {
+    let fitted = run_interruptible(py, |cancellation| {
         internal::fit_linear(&runtime, x, y, weights, &problem, solver, cancellation)
     })?;
     Ok(fitted.map(|fitted| regressed(py, fitted)))
@@ -81,7 +88,7 @@ fn stock_solver(name: &str) -> StockSolver {
     }
 }
 
-pub fn regressed(py: Python<'_>, fitted: Fitted) -> Regressed<'_> {
+pub fn regressed(py: Python<'_>, fitted: Fitted) -> LinearFitResult<'_> {
     let spectrum = fitted.spectrum.map(|(rank, values)| (rank, PyArray1::from_vec(py, values)));
     (PyArray1::from_vec(py, fitted.coef), PyArray1::from_vec(py, fitted.intercept), spectrum)
 }

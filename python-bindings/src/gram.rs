@@ -5,10 +5,10 @@ use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 
 use crate::errors::OrRaise;
-use crate::fit::{Floats, input};
+use crate::fit::{Floats, input, optional_slice};
 use crate::host::{self, Array};
 use crate::settings::{self, Settings};
-use crate::signals::watched;
+use crate::signals::run_interruptible;
 use crate::sparse::Csr;
 
 /// The total weight; and the means, the flat products and the targets' squares. Of a dense `x`, only
@@ -22,15 +22,17 @@ pub fn centred_gram<'py>(
     context: Option<&Settings>,
 ) -> PyResult<(f64, [Floats<'py>; 3])> {
     let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
-    let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+    let weights = optional_slice(&weights)?;
     let responses = Responses { y: host::matrix(&y)?, weights };
     let CentredGram { weight, mean, products, target_squares } = if x.hasattr("indptr")? {
         let csr = x.extract::<Csr<'_>>()?;
         let x = csr.view()?;
-        watched(py, |cancellation| CentredGram::of_sparse(&runtime, &x, responses, cancellation))
+        run_interruptible(py, |cancellation| {
+            CentredGram::of_sparse(&runtime, &x, responses, cancellation)
+        })
     } else {
         let (x, rows) = (input(x, &mut blocks)?, first..first.saturating_add(responses.y.rows()));
-        watched(py, |cancellation| {
+        run_interruptible(py, |cancellation| {
             CentredGram::of_dense(&runtime, (&x, rows), responses, cancellation)
         })
     }?;

@@ -6,11 +6,11 @@ use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
 
 use crate::errors::OrRaise;
-use crate::fit::{checked, input, precision};
+use crate::fit::{checked_weights, input, precision};
 use crate::host::{self, Array};
 use crate::remote_passes::{RemotePasses, centres_array};
 use crate::settings::{self, Settings};
-use crate::signals::{Callbacks, narrated, watched};
+use crate::signals::{Callbacks, run_interruptible, run_verbose};
 use crate::sparse::Csr;
 
 /// Python's form of a [`Start`].
@@ -47,7 +47,7 @@ pub struct Job<'py> {
 }
 
 /// The centres, the labels, the inertia, the iterations and the absolute tolerance.
-type Clustered<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray1<i32>>, f64, usize, f64);
+type KMeansFitResult<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray1<i32>>, f64, usize, f64);
 
 impl<'py> Job<'py> {
     /// Calls `fit` with the plan of this job, without the GIL.
@@ -56,7 +56,7 @@ impl<'py> Job<'py> {
         py: Python<'py>,
         choose_farthest: Option<&ChooseFarthest<'_>>,
         fit: impl FnOnce(&Plan<'_>, &Cancellation<'_>) -> ferrolane::Result<Run> + Send,
-    ) -> PyResult<Clustered<'py>> {
+    ) -> PyResult<KMeansFitResult<'py>> {
         let starts = self.starts.iter().map(Given::start).collect::<PyResult<Vec<_>>>()?;
         let plan = Plan {
             clusters: self.clusters,
@@ -69,7 +69,7 @@ impl<'py> Job<'py> {
             reports_inertia: self.say.is_some(),
             choose_farthest,
         };
-        let run = narrated(py, self.say.as_ref(), |cancellation| fit(&plan, cancellation))?;
+        let run = run_verbose(py, self.say.as_ref(), |cancellation| fit(&plan, cancellation))?;
         let Clustering { centres, labels, inertia } = run.clustering;
         let shape = [centres.count(), centres.features()];
         let centres = PyArray1::from_vec(py, centres.into_values()).reshape(shape)?;
@@ -85,10 +85,10 @@ pub fn fit_kmeans<'py>(
     job: Job<'py>,
     choose_farthest: Option<Py<PyAny>>,
     context: Option<&Settings>,
-) -> PyResult<Clustered<'py>> {
+) -> PyResult<KMeansFitResult<'py>> {
     let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
     let x = input(x, &mut blocks)?;
-    let (weights, callbacks) = (checked(&weights, &x)?, &Callbacks::default());
+    let (weights, callbacks) = (checked_weights(&weights, x.shape().0)?, &Callbacks::default());
     let choose = choose_farthest.as_ref().map(|choose| {
         move |centres: &Centres, labels: &[i32], count: usize| {
             callbacks.call(|py| {
@@ -112,7 +112,7 @@ pub fn fit_kmeans_sparse<'py>(
     weights: Option<PyReadonlyArray1<'py, f64>>,
     job: Job<'py>,
     context: Option<&Settings>,
-) -> PyResult<Clustered<'py>> {
+) -> PyResult<KMeansFitResult<'py>> {
     let runtime = settings::runtime(context).or_raise()?;
     let (weights, x) = (x.checked(&weights)?, x.view()?);
     job.run(py, None, |plan, cancellation| {
@@ -131,8 +131,8 @@ pub fn seed_kmeans<'py>(
 ) -> PyResult<Vec<usize>> {
     let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
     let (x, start) = (input(x, &mut blocks)?, start.start()?);
-    let weights = checked(&weights, &x)?;
-    watched(py, |cancellation| {
+    let weights = checked_weights(&weights, x.shape().0)?;
+    run_interruptible(py, |cancellation| {
         internal::seeds(&runtime, &x, weights, (&start, clusters), cancellation)
     })
 }
@@ -149,7 +149,7 @@ pub fn seed_kmeans_sparse<'py>(
 ) -> PyResult<Vec<usize>> {
     let (runtime, start) = (settings::runtime(context).or_raise()?, start.start()?);
     let (weights, x) = (x.checked(&weights)?, x.view()?);
-    watched(py, |cancellation| {
+    run_interruptible(py, |cancellation| {
         internal::seeds_sparse(&runtime, &x, weights, (start, clusters), cancellation)
     })
 }
@@ -161,7 +161,7 @@ pub fn fit_kmeans_remotely<'py>(
     passes: Py<PyAny>,
     shape: (usize, usize),
     job: Job<'py>,
-) -> PyResult<Clustered<'py>> {
+) -> PyResult<KMeansFitResult<'py>> {
     let callbacks = Callbacks::default();
     let mut passes = RemotePasses { object: &passes, shape, callbacks: &callbacks };
     let outcome =

@@ -1,4 +1,5 @@
-//! The native half of the Python package. Policy lives in Python; this checks memory and calls Rust.
+//! The native half of the Python package. It views Python's arrays, releases the GIL and calls the
+//! `ferrolane` crate.
 
 // Memory that Python and other libraries own is viewed here.
 #![allow(unsafe_code)]
@@ -47,7 +48,7 @@ mod _ferrolane {
         linear_statistics, merge_statistics, solve_statistics, sum_by_label, sum_by_label_sparse,
     };
     #[pymodule_export]
-    use crate::device::{DeviceArray, card_of};
+    use crate::device::{DeviceArray, gpu_of};
     #[pymodule_export]
     use crate::errors::{GpuError, NotFinite};
     #[pymodule_export]

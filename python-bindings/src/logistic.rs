@@ -12,10 +12,10 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use crate::errors::OrRaise;
-use crate::fit::{Floats, input, precision};
+use crate::fit::{Floats, input, optional_slice, precision};
 use crate::logging::detached;
 use crate::settings::{self, Settings};
-use crate::signals::{Callbacks, watched};
+use crate::signals::{Callbacks, run_interruptible};
 use crate::sparse::Csr;
 
 /// The passes of a fit, which live on the stack of the thread that made this.
@@ -107,13 +107,13 @@ pub fn with_logistic_loss(
         dense = input(x, &mut blocks)?;
         Features::Dense(&dense)
     };
-    let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+    let weights = optional_slice(weights)?;
     let (targets, passes) =
         (Targets { labels: labels.as_slice()?, weights }, if once { 1 } else { USUAL_PASSES });
     let problem =
         Classification { x, targets, classes: *classes, precision: precision(*double), passes };
     let callbacks = &Callbacks::default();
-    let outcome = watched(py, |cancellation| {
+    let outcome = run_interruptible(py, |cancellation| {
         problem.with_passes(&runtime, cancellation, |loss_at| {
             callbacks.call(|py| lend(optimise.bind(py), loss_at))?
         })

@@ -7,10 +7,10 @@ use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1, PyR
 use pyo3::prelude::*;
 
 use crate::errors::OrRaise;
-use crate::fit::{checked, input, precision};
+use crate::fit::{checked_weights, input, optional_slice, precision};
 use crate::host::{self, Array};
 use crate::settings::{self, Settings};
-use crate::signals::watched;
+use crate::signals::run_interruptible;
 use crate::sparse::Csr;
 
 /// A batch, the centres and their counts, all gapless and of one type.
@@ -44,7 +44,7 @@ impl MiniBatches {
         context: Option<&Settings>,
     ) -> PyResult<f64> {
         let runtime = settings::runtime(context).or_raise()?;
-        let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+        let weights = optional_slice(&weights)?;
         match arrays {
             OfEitherType::Single(arrays) => self.take(py, &runtime, arrays, weights),
             OfEitherType::Double(arrays) => self.take(py, &runtime, arrays, weights),
@@ -62,7 +62,7 @@ impl MiniBatches {
     ) -> PyResult<f64> {
         let (batch, centres, counts) =
             (batch.as_slice()?, centres.as_slice_mut()?, counts.as_slice_mut()?);
-        watched(py, |cancellation| {
+        run_interruptible(py, |cancellation| {
             self.0.take(runtime, (batch, weights), centres, counts, cancellation)
         })
     }
@@ -81,7 +81,7 @@ pub fn take_rows<'py>(
     let (x, rows, precision) = (input(x, &mut blocks)?, rows.as_slice()?, precision(double));
     let bytes = rows.len().saturating_mul(x.shape().1).saturating_mul(precision.size());
     let out = host::output(&out, Order::RowMajor, bytes)?;
-    watched(py, |_| internal::take_rows(&runtime, &x, rows, precision, out))
+    run_interruptible(py, |_| internal::take_rows(&runtime, &x, rows, precision, out))
 }
 
 /// The label of each row of `x`, which is finite, and the inertia.
@@ -95,8 +95,8 @@ pub fn label_rows<'py>(
     let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
     let (x, centres) =
         (input(x, &mut blocks)?, internal::centres(&host::matrix(&centers)?).or_raise()?);
-    let weights = checked(&weights, &x)?;
-    let Clustering { labels, inertia, .. } = watched(py, |cancellation| {
+    let weights = checked_weights(&weights, x.shape().0)?;
+    let Clustering { labels, inertia, .. } = run_interruptible(py, |cancellation| {
         internal::finish(&runtime, &x, weights, &centres, cancellation)
     })?;
     Ok((PyArray1::from_vec(py, labels), inertia))
@@ -113,7 +113,7 @@ pub fn label_rows_sparse<'py>(
     let (py, runtime) = (centers.py(), settings::runtime(context).or_raise()?);
     let centres = internal::centres(&host::matrix(&centers)?).or_raise()?;
     let (weights, x) = (x.checked(&weights)?, x.view()?);
-    let Clustering { labels, inertia, .. } = watched(py, |cancellation| {
+    let Clustering { labels, inertia, .. } = run_interruptible(py, |cancellation| {
         internal::finish_sparse(&runtime, &x, weights, centres, cancellation)
     })?;
     Ok((PyArray1::from_vec(py, labels), inertia))
@@ -140,13 +140,13 @@ pub fn minibatch_step_sparse<'py>(
     match model {
         Model::Double(mut centres, mut counts) => {
             let (centres, counts) = (centres.as_slice_mut()?, counts.as_slice_mut()?);
-            watched(py, |stop| {
+            run_interruptible(py, |stop| {
                 internal::minibatch_step_sparse(runtime, batch, centres, counts, stop)
             })
         }
         Model::Single(mut centres, mut counts) => {
             let (centres, counts) = (centres.as_slice_mut()?, counts.as_slice_mut()?);
-            watched(py, |stop| {
+            run_interruptible(py, |stop| {
                 internal::minibatch_step_sparse(runtime, batch, centres, counts, stop)
             })
         }

@@ -23,7 +23,7 @@ use crate::fit::precision;
 use crate::host::{self, Array, Fingerprint};
 use crate::logging::flush;
 use crate::settings::{self, Settings};
-use crate::signals::watched;
+use crate::signals::run_interruptible;
 use crate::sparse::Csr;
 use crate::trees::{NodeFormat, Sums, Trees};
 
@@ -56,7 +56,7 @@ enum Kind {
 
 /// What a model needs to know to choose its op.
 #[derive(Clone, Copy)]
-struct Call {
+struct OpRequest {
     query: Query,
     double: bool,
     rows: usize,
@@ -204,7 +204,7 @@ impl Model {
     ) -> PyResult<()> {
         let (py, runtime) = (x.py(), runtime(context, assume_finite)?);
         let query = if transform { Query::Distances } else { Query::Label };
-        let call = |rows| Call { query, double, rows, threads: runtime.threads() };
+        let call = |rows| OpRequest { query, double, rows, threads: runtime.threads() };
         if let Ok(x) = x.cast::<DeviceArray>() {
             let (x, out) = (x.get(), out.cast::<DeviceArray>()?.get());
             return self.with_op(call(x.rows()), |op| {
@@ -212,7 +212,7 @@ impl Model {
                     (x.view()?, out.as_output(x.rows().saturating_mul(op.output_bytes()), x)?);
                 // SAFETY: `as_output` checked the array, and importing it ordered it before our stream.
                 let target = unsafe { Destination::device(target) };
-                watched(py, |cancellation| {
+                run_interruptible(py, |cancellation| {
                     on_device(&runtime, METHOD, op, &view, target, cancellation)
                 })
             });
@@ -242,11 +242,13 @@ impl Model {
     ) -> PyResult<()> {
         let (py, runtime, x) = (x.py(), runtime(context, false)?, host::matrix(&x)?);
         self.with_op(
-            Call { query: Query::SquaredDistance, double, rows: x.rows(), threads: 1 },
+            OpRequest { query: Query::SquaredDistance, double, rows: x.rows(), threads: 1 },
             |op| {
                 let bytes = x.rows().saturating_mul(op.output_bytes());
                 let sink = ResultSink::Array(host::output(&out, Order::RowMajor, bytes)?);
-                watched(py, |cancellation| on_host(&runtime, METHOD, op, &x, sink, cancellation))
+                run_interruptible(py, |cancellation| {
+                    on_host(&runtime, METHOD, op, &x, sink, cancellation)
+                })
             },
         )
     }
@@ -266,11 +268,14 @@ impl Model {
         type Run<'a> =
             dyn Fn(&dyn RowOp, ResultSink<'_>, &Cancellation<'_>) -> Result<()> + Sync + 'a;
         let score = |rows, run: &Run<'_>| {
-            self.with_op(Call { query: Query::SquaredDistance, double, rows, threads: 1 }, |op| {
-                watched(py, |cancellation| {
-                    internal::score(rows, weights, |sink| run(op, sink, cancellation))
-                })
-            })
+            self.with_op(
+                OpRequest { query: Query::SquaredDistance, double, rows, threads: 1 },
+                |op| {
+                    run_interruptible(py, |cancellation| {
+                        internal::score(rows, weights, |sink| run(op, sink, cancellation))
+                    })
+                },
+            )
         };
         if let Ok(x) = x.cast::<DeviceArray>() {
             let view = x.get().view()?;
@@ -330,7 +335,7 @@ impl Model {
         let (runtime, weights) =
             (runtime(context, false)?, x.checked(&weights)?.map(ArrayView1::from));
         let x = x.view()?;
-        watched(py, |cancellation| {
+        run_interruptible(py, |cancellation| {
             internal::score_sparse(&runtime, centres, &x, weights, cancellation)
         })
     }
@@ -342,8 +347,9 @@ fn map_sparse<'py, T: numpy::Element + bytemuck::Zeroable>(
     op: (&dyn SparseOp, impl Fn(f64) -> T + Send + Sync),
     x: &CsrMatrix<'_>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let results =
-        watched(py, |cancellation| internal::map_sparse(runtime, METHOD, op, x, cancellation))?;
+    let results = run_interruptible(py, |cancellation| {
+        internal::map_sparse(runtime, METHOD, op, x, cancellation)
+    })?;
     Ok(PyArray1::from_vec(py, results).into_any())
 }
 
@@ -352,7 +358,11 @@ impl Model {
         Ok(Self { kind, sources: sources.iter().map(Fingerprint::of).collect::<PyResult<_>>()? })
     }
 
-    fn with_op<T>(&self, call: Call, then: impl FnOnce(&dyn RowOp) -> PyResult<T>) -> PyResult<T> {
+    fn with_op<T>(
+        &self,
+        call: OpRequest,
+        then: impl FnOnce(&dyn RowOp) -> PyResult<T>,
+    ) -> PyResult<T> {
         let (mut then, mut result) = (Some(then), None);
         self.lend(call, &mut |op| {
             then.take().map(|then| then(op)).transpose().map(|made| result = made)
@@ -361,8 +371,8 @@ impl Model {
     }
 
     /// Calls `then` with the op, which may borrow from this frame.
-    fn lend(&self, call: Call, then: &mut Borrower<'_>) -> PyResult<()> {
-        let (Call { query, rows, threads, .. }, precision) = (call, precision(call.double));
+    fn lend(&self, call: OpRequest, then: &mut Borrower<'_>) -> PyResult<()> {
+        let (OpRequest { query, rows, threads, .. }, precision) = (call, precision(call.double));
         match &self.kind {
             Kind::Centres(centres) => then(&*centres.op(query, precision, rows)),
             _ if query != Query::Label => Err(invalid("this model cannot make that call")),
@@ -390,7 +400,7 @@ impl Model {
 fn lend_chain(
     steps: &[(Py<Model>, bool)],
     ops: &[&dyn RowOp],
-    call: Call,
+    call: OpRequest,
     then: &mut Borrower<'_>,
 ) -> PyResult<()> {
     let Some((&(ref model, double), rest)) = steps.split_first() else {
@@ -398,7 +408,7 @@ fn lend_chain(
             &Chain::new(ops.into()).ok_or_else(|| invalid("the steps do not suit each other"))?,
         );
     };
-    model.get().lend(Call { double, ..call }, &mut |op| {
+    model.get().lend(OpRequest { double, ..call }, &mut |op| {
         lend_chain(rest, &[ops, &[op]].concat(), call, then)
     })
 }
@@ -437,7 +447,7 @@ fn run(
     if is_brief {
         return call(&Cancellation::default()).or_raise().and_then(|()| flush(py));
     }
-    watched(py, call)
+    run_interruptible(py, call)
 }
 
 fn runtime(context: Option<&Settings>, assume_finite: bool) -> PyResult<Runtime> {

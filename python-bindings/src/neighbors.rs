@@ -14,9 +14,9 @@ use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use crate::errors::{OrRaise, invalid};
-use crate::fit::Floats;
+use crate::fit::{Floats, optional_slice};
 use crate::settings::{self, Settings};
-use crate::signals::watched;
+use crate::signals::run_interruptible;
 
 /// The training rows are hashed in pieces of this many bytes.
 const PIECE_BYTES: usize = 16 << 10;
@@ -76,7 +76,7 @@ impl Searcher {
         let (runtime, train, bytes) =
             (settings::runtime(context).or_raise()?, train.view()?, source.as_slice()?);
         let (_, threads) = settings::resolve(context).or_raise()?;
-        watched(source.py(), |cancellation| {
+        run_interruptible(source.py(), |cancellation| {
             let mut hashes = vec![0; bytes.len().div_ceil(PIECE_BYTES)];
             let pieces =
                 hashes.chunks_mut(PIECES_PER_TASK).zip(bytes.chunks(PIECES_PER_TASK * PIECE_BYTES));
@@ -137,8 +137,9 @@ impl Searcher {
     ) -> PyResult<(Floats<'py>, Integers<'py>)> {
         let (runtime, rows) =
             (settings::runtime(context).or_raise()?, self.rows(&train, &queries)?);
-        let found =
-            watched(py, |cancellation| self.searcher.nearest(&runtime, rows, count, cancellation))?;
+        let found = run_interruptible(py, |cancellation| {
+            self.searcher.nearest(&runtime, rows, count, cancellation)
+        })?;
         Ok((PyArray1::from_vec(py, found.distances), integers(py, found.indices)))
     }
 
@@ -154,8 +155,9 @@ impl Searcher {
     ) -> PyResult<(Floats<'py>, Integers<'py>, Integers<'py>)> {
         let (runtime, rows) =
             (settings::runtime(context).or_raise()?, self.rows(&train, &queries)?);
-        let Neighbors { pointers, indices, distances, .. } =
-            watched(py, |stop| self.searcher.within(&runtime, rows, (radius, by_distance), stop))?;
+        let Neighbors { pointers, indices, distances, .. } = run_interruptible(py, |stop| {
+            self.searcher.within(&runtime, rows, (radius, by_distance), stop)
+        })?;
         Ok((PyArray1::from_vec(py, distances), integers(py, indices), integers(py, pointers)))
     }
 }
@@ -198,10 +200,11 @@ pub fn dbscan<'py>(
     context: Option<&Settings>,
 ) -> PyResult<(Integers<'py>, Bound<'py, PyArray1<bool>>)> {
     let (runtime, x) = (settings::runtime(context).or_raise()?, x.view()?);
-    let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+    let weights = optional_slice(&weights)?;
     let density = Density { metric: metric(is_cosine), eps, min_samples };
-    let fit =
-        watched(py, |cancellation| internal::dbscan(&runtime, x, weights, density, cancellation))?;
+    let fit = run_interruptible(py, |cancellation| {
+        internal::dbscan(&runtime, x, weights, density, cancellation)
+    })?;
     Ok((PyArray1::from_vec(py, fit.labels), PyArray1::from_vec(py, fit.is_core)))
 }
 
@@ -215,7 +218,8 @@ pub fn silhouettes<'py>(
 ) -> PyResult<Floats<'py>> {
     let (py, runtime) = (labels.py(), settings::runtime(context).or_raise()?);
     let (x, labels) = (x.view()?, labels.as_slice()?);
-    let found =
-        watched(py, |stop| internal::silhouettes(&runtime, x, labels, metric(is_cosine), stop))?;
+    let found = run_interruptible(py, |stop| {
+        internal::silhouettes(&runtime, x, labels, metric(is_cosine), stop)
+    })?;
     Ok(PyArray1::from_vec(py, found))
 }

@@ -10,9 +10,9 @@ use numpy::{
 use pyo3::prelude::*;
 
 use crate::errors::{OrRaise, invalid};
-use crate::fit::input;
+use crate::fit::{input, optional_slice};
 use crate::settings::{self, Settings};
-use crate::signals::watched;
+use crate::signals::run_interruptible;
 
 type State<'py> = Bound<'py, PyArray2<f64>>;
 
@@ -36,8 +36,8 @@ pub fn reduce_rows<'py>(
 ) -> PyResult<State<'py>> {
     let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
     let (reduction, x) = (named(name)?, input(x, &mut blocks)?);
-    let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
-    let state = watched(py, |cancellation| {
+    let weights = optional_slice(&weights)?;
+    let state = run_interruptible(py, |cancellation| {
         internal::reduce(&runtime, "the fit", reduction, &x, weights, cancellation)
     })?;
     let features = x.shape().1;
@@ -49,7 +49,8 @@ pub fn reduce_rows<'py>(
 pub fn find_not_finite(x: &Bound<'_, PyAny>, context: Option<&Settings>) -> PyResult<(bool, bool)> {
     let (py, runtime, mut blocks) = (x.py(), settings::runtime(context).or_raise()?, Vec::new());
     let x = input(x, &mut blocks)?;
-    watched(py, |_| internal::not_finite(&runtime, &x)).map(|found| (found.nan, found.infinity))
+    run_interruptible(py, |_| internal::not_finite(&runtime, &x))
+        .map(|found| (found.nan, found.infinity))
 }
 
 /// The state after the rows of both.
@@ -80,6 +81,6 @@ pub fn eigenpairs<'py>(
     let lower = Some(lower.as_array()).filter(|lower| lower.is_square());
     let lower = lower.ok_or_else(|| invalid("the matrix is not square"))?.to_owned();
     let (values, vectors) =
-        watched(py, |cancellation| internal::decompose(&runtime, lower, cancellation))?;
+        run_interruptible(py, |cancellation| internal::decompose(&runtime, lower, cancellation))?;
     Ok((PyArray1::from_vec(py, values), PyArray2::from_owned_array(py, vectors)))
 }

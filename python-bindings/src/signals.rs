@@ -16,15 +16,15 @@ use crate::logging::detached;
 const SIGNAL_CHECKS: Duration = Duration::from_millis(100);
 
 /// Runs `work` without the GIL. An exception from a signal handler stops it, and is raised.
-pub fn watched<T: Send>(
+pub fn run_interruptible<T: Send>(
     py: Python<'_>,
     work: impl FnOnce(&Cancellation<'_>) -> ferrolane::Result<T> + Send,
 ) -> PyResult<T> {
-    narrated(py, None, work)
+    run_verbose(py, None, work)
 }
 
 /// The same, and `say` gets the events that `verbose` prints. Both keep any progress bar up to date.
-pub fn narrated<T: Send>(
+pub fn run_verbose<T: Send>(
     py: Python<'_>,
     say: Option<&Py<PyAny>>,
     work: impl FnOnce(&Cancellation<'_>) -> ferrolane::Result<T> + Send,

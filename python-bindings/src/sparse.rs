@@ -8,11 +8,11 @@ use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 use crate::errors::{OrRaise, invalid};
-use crate::fit::{Floats, Regressed, precision, regressed};
+use crate::fit::{Floats, LinearFitResult, checked_weights, precision, regressed};
 use crate::host::{self, Array};
 use crate::model::named_norm;
 use crate::settings::{self, Settings};
-use crate::signals::watched;
+use crate::signals::run_interruptible;
 
 #[derive(FromPyObject)]
 enum IndexArray<'py> {
@@ -58,8 +58,7 @@ impl Csr<'_> {
         &self,
         weights: &'a Option<PyReadonlyArray1<'_, f64>>,
     ) -> PyResult<Option<&'a [f64]>> {
-        let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
-        internal::check_weights(self.shape.0, weights).or_raise().map(|()| weights)
+        checked_weights(weights, self.shape.0)
     }
 }
 
@@ -73,12 +72,12 @@ pub fn fit_linear_sparse<'py>(
     settings: (bool, Vec<f64>, Option<f64>),
     double: bool,
     context: Option<&Settings>,
-) -> PyResult<Regressed<'py>> {
+) -> PyResult<LinearFitResult<'py>> {
     let (py, runtime) = (y.py(), settings::runtime(context).or_raise()?);
     let (weights, x, y) = (x.checked(&weights)?, x.view()?, host::matrix(&y)?);
     let (intercept, alphas, cutoff) = settings;
     let problem = Problem::new(intercept, alphas, cutoff, precision(double));
-    let fitted = watched(py, |cancellation| {
+    let fitted = run_interruptible(py, |cancellation| {
         internal::fit_linear_sparse(&runtime, (&x, y), weights, (&problem, tol), cancellation)
     })?;
     Ok(regressed(py, fitted))
@@ -88,7 +87,7 @@ pub fn fit_linear_sparse<'py>(
 #[pyfunction]
 pub fn check_sparse(py: Python<'_>, x: Csr<'_>, context: Option<&Settings>) -> PyResult<()> {
     let (runtime, x) = (settings::runtime(context).or_raise()?, x.view()?);
-    watched(py, |cancellation| internal::check_sparse(&runtime, &x, cancellation))
+    run_interruptible(py, |cancellation| internal::check_sparse(&runtime, &x, cancellation))
 }
 
 /// The flat product of a CSC matrix, given as its transpose, with the flat `[feature][target]` `coef`.
@@ -100,7 +99,8 @@ pub fn multiply_by_column<'py>(
 ) -> PyResult<Floats<'py>> {
     let (py, runtime) = (coef.py(), settings::runtime(context).or_raise()?);
     let (x, coef) = (transposed.view()?, coef.as_slice()?);
-    let product = watched(py, |stop| internal::multiply_by_column(&runtime, &x, coef, stop))?;
+    let product =
+        run_interruptible(py, |stop| internal::multiply_by_column(&runtime, &x, coef, stop))?;
     Ok(PyArray1::from_vec(py, product))
 }
 
@@ -122,8 +122,9 @@ pub fn randomized_svd<'py>(
     let start =
         ByFeature::from_fn(start.nrows(), start.ncols(), |i, j| start[(i, j)]).or_raise()?;
     let sampling = Sampling { components, iterations, start };
-    let found =
-        watched(py, |cancellation| internal::randomized_svd(&runtime, &x, sampling, cancellation))?;
+    let found = run_interruptible(py, |cancellation| {
+        internal::randomized_svd(&runtime, &x, sampling, cancellation)
+    })?;
     let arrays = [found.components, found.singular_values, found.transformed, found.variances];
     Ok((arrays.map(|values| PyArray1::from_vec(py, values)), found.total_variance))
 }
@@ -138,8 +139,9 @@ pub fn column_spreads<'py>(
 ) -> PyResult<(Floats<'py>, Floats<'py>)> {
     let (runtime, weights, x) =
         (settings::runtime(context).or_raise()?, x.checked(&weights)?, x.view()?);
-    let spreads =
-        watched(py, |cancellation| internal::column_spreads(&runtime, &x, weights, cancellation))?;
+    let spreads = run_interruptible(py, |cancellation| {
+        internal::column_spreads(&runtime, &x, weights, cancellation)
+    })?;
     let (means, variances) = spreads.into_iter().unzip();
     Ok((PyArray1::from_vec(py, means), PyArray1::from_vec(py, variances)))
 }
@@ -152,8 +154,9 @@ pub fn column_magnitudes<'py>(
     context: Option<&Settings>,
 ) -> PyResult<Floats<'py>> {
     let (runtime, x) = (settings::runtime(context).or_raise()?, x.view()?);
-    let magnitudes =
-        watched(py, |cancellation| internal::column_magnitudes(&runtime, &x, cancellation))?;
+    let magnitudes = run_interruptible(py, |cancellation| {
+        internal::column_magnitudes(&runtime, &x, cancellation)
+    })?;
     Ok(PyArray1::from_vec(py, magnitudes))
 }
 
@@ -179,11 +182,11 @@ pub fn scale_entries<'py>(
     };
     match x.data {
         ValueArray::Double(_) => {
-            watched(py, |stop| internal::scale_entries::<f64>(runtime, op, view, stop))
+            run_interruptible(py, |stop| internal::scale_entries::<f64>(runtime, op, view, stop))
                 .map(|values| PyArray1::from_vec(py, values).into_any())
         }
         ValueArray::Single(_) => {
-            watched(py, |stop| internal::scale_entries::<f32>(runtime, op, view, stop))
+            run_interruptible(py, |stop| internal::scale_entries::<f32>(runtime, op, view, stop))
                 .map(|values| PyArray1::from_vec(py, values).into_any())
         }
     }

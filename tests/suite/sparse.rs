@@ -124,6 +124,39 @@ fn mini_batches_take_the_steps_that_they_take_on_the_dense_copy() {
 }
 
 #[test]
+fn a_refused_mini_batch_changes_nothing() {
+    let x = Sparse::new(90, 2);
+    let mut fit = MiniBatchKMeans::<f32>::params(2).fit_sparse(&x.view(), None).unwrap();
+    let before = (fit.n_steps(), fit.model().unwrap().centers());
+    let too_large = CsrView::<f64>::new((1, 2), &[0, 1], &[1], &[1e100]).unwrap();
+    let infinite = Error::NotFinite { what: "X", kind: NotFinite::Infinity };
+    assert_eq!(fit.partial_fit_sparse(&too_large, None), Err(infinite));
+    let empty = CsrView::<f64>::new((0, 2), &[0], &[0; 0], &[]).unwrap();
+    assert_eq!(fit.partial_fit_sparse(&empty, None), Err(Error::NoRows));
+    assert_eq!((fit.n_steps(), fit.model().unwrap().centers()), before);
+}
+
+#[test]
+fn a_row_of_no_weight_adds_nothing_to_the_score_even_if_its_distance_overflows() {
+    let model = KMeans::from_centers(&array![[0.0_f64]]).unwrap();
+    let x = CsrView::<f64>::new((2, 1), &[0, 1, 2], &[0, 0], &[1e200, 1.0]).unwrap();
+    assert_eq!(model.score_sparse(&x, Some(array![0.0, 1.0].view())), Ok(-1.0));
+}
+
+#[test]
+fn wide_centres_have_the_same_bits_on_any_number_of_threads() {
+    let x = Sparse::new(60, 20_000);
+    let fit = |threads| {
+        let runtime = routes::cpu()[0].runtime.clone().with_threads(threads);
+        KMeans::<f64>::params(10).max_iter(3).on(&runtime).fit_sparse(&x.view(), None).unwrap()
+    };
+    let (alone, shared) = (fit(1), fit(3));
+    assert_eq!(alone.model.centers(), shared.model.centers());
+    let squares = reference::squared_distances(&x.dense, &shared.model.centers());
+    assert_eq!(shared.labels, reference::labels(&squares));
+}
+
+#[test]
 fn bad_input_is_refused() {
     let model = KMeans::from_centers(&array![[0.0_f32, 1.0]]).unwrap();
     let view = |cols, data| CsrView::<f32>::new((1, cols), &[0, 1], &[1], data).unwrap();

@@ -1,4 +1,4 @@
-//! Presets, built: one card's device memory and pinned memory behind one handle.
+//! Presets, built: one GPU's device memory and pinned memory behind one handle.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -37,7 +37,7 @@ struct Inner {
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Snapshot {
-    /// The card's name.
+    /// The GPU's name.
     pub card: String,
     /// The preset really in use; `None` for a caller's own resource.
     pub preset: Option<Preset>,
@@ -54,7 +54,7 @@ pub struct Snapshot {
 }
 
 impl Allocator {
-    /// Builds `preset`, or the nearest one that the card supports.
+    /// Builds `preset`, or the nearest one that the GPU supports.
     pub fn new(device: &Device, preset: Preset, config: &MemoryConfig) -> Result<Self> {
         let budget = config.limit.map(|limit| Arc::new(Budget::new(limit)));
         let (preset, mut stack) = source(device, supported(device, preset), config, &budget)?;
@@ -102,7 +102,7 @@ impl Allocator {
         }))
     }
 
-    /// The card.
+    /// The GPU.
     pub fn device(&self) -> &Device {
         self.0.resource.device()
     }

@@ -9,7 +9,7 @@ use ferrolane_driver::{DevicePtr, DriverError, Stream, release};
 
 use crate::error::{AllocError, Result, byte_len};
 use crate::lock;
-use crate::resource::{Resource, check_same_card};
+use crate::resource::{Resource, check_same_gpu};
 
 /// The streams that may have work queued on some memory.
 #[derive(Debug)]
@@ -51,7 +51,7 @@ impl Users {
     }
 }
 
-/// An owned array on the card, freed in the order of the stream that it was made on.
+/// An owned array on the GPU, freed in the order of the stream that it was made on.
 #[derive(Debug)]
 pub struct DeviceBuffer<T> {
     ptr: DevicePtr,
@@ -73,7 +73,7 @@ pub struct DeviceSlice<'a, T> {
 impl<T: Pod> DeviceBuffer<T> {
     /// Allocates `len` elements with arbitrary contents.
     pub fn new(resource: &Resource, len: usize, stream: &Stream) -> Result<Self> {
-        check_same_card(resource.device(), stream)?;
+        check_same_gpu(resource.device(), stream)?;
         let bytes = byte_len::<T>(len)?;
         let ptr = if bytes == 0 { 0 } else { resource.allocate(bytes, stream)? };
         Ok(Self {
@@ -211,7 +211,7 @@ impl<'a, T: Pod> DeviceSlice<'a, T> {
     /// its free, wait for `stream`. The use lasts until the buffer is next written by one of its
     /// own methods.
     pub fn use_on(&self, stream: &Stream) -> Result<DevicePtr> {
-        check_same_card(self.users.home.device(), stream)?;
+        check_same_gpu(self.users.home.device(), stream)?;
         self.users.add(stream).map(|()| self.ptr)
     }
 
@@ -237,7 +237,7 @@ impl<'a, T: Pod> DeviceSlice<'a, T> {
 
     pub(crate) fn write_from_device(&self, source: DeviceSlice<'_, T>) -> Result<()> {
         check_lengths(source.len, self.len)?;
-        check_same_card(self.users.home.device(), source.ready_stream()?)?;
+        check_same_gpu(self.users.home.device(), source.ready_stream()?)?;
         let (ours, theirs) = (self.ready_stream()?, &source.users.home);
         ours.follow(theirs)?;
         // SAFETY: both ranges have this length, and both buffers are freed behind this copy.
@@ -264,7 +264,7 @@ impl<'a, T: Pod> DeviceSlice<'a, T> {
         // SAFETY: the caller's promise, and the wait below.
         unsafe { self.queue_copy(to, from) }?;
         let stream = &self.users.home;
-        Ok(stream.synchronize().or_else(|_| stream.synchronize())?)
+        Ok(stream.synchronize_with_retry()?)
     }
 }
 

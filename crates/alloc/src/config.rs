@@ -123,7 +123,7 @@ pub struct MemoryConfig {
     pub limit: Option<usize>,
     /// How long unused memory is kept; `None` keeps it until a trim.
     pub idle_release: Option<Duration>,
-    /// Lets managed memory exceed the card's free memory.
+    /// Lets managed memory exceed the GPU's free memory.
     pub oversubscribe: bool,
     /// Pinned requests up to this size are rounded to a power of two.
     pub pinned_max_round: usize,

@@ -21,7 +21,7 @@ pub struct Direct {
 #[derive(Debug, Default)]
 struct State {
     usage: Usage,
-    /// The card's free memory when we last held nothing.
+    /// The GPU's free memory when we last held nothing.
     free_when_empty: usize,
 }
 
@@ -36,7 +36,7 @@ impl Direct {
         }
     }
 
-    /// Managed memory. Unless `oversubscribe` is set, it refuses more than the card has free.
+    /// Managed memory. Unless `oversubscribe` is set, it refuses more than the GPU has free.
     pub fn managed(device: &Device, oversubscribe: bool) -> Self {
         Self { heap: Heap::Managed, within_free_memory: !oversubscribe, ..Self::plain(device) }
     }

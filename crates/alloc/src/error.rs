@@ -30,12 +30,12 @@ pub enum AllocError {
         /// The destination's length.
         to: usize,
     },
-    /// The stream and the memory belong to different cards.
+    /// The stream and the memory belong to different GPUs.
     #[error("the stream is on GPU {stream}, but the memory is on GPU {memory}")]
     WrongDevice {
-        /// The stream's card.
+        /// The stream's GPU.
         stream: u32,
-        /// The memory's card.
+        /// The memory's GPU.
         memory: u32,
     },
     /// The trace file could not be made.
@@ -69,7 +69,7 @@ pub enum RefusedBy {
     Driver(&'static str),
     /// A hard limit of this many bytes.
     Limit(usize),
-    /// Managed memory would pass the card's free memory, which is this many bytes.
+    /// Managed memory would pass the GPU's free memory, which is this many bytes.
     FreeMemory(usize),
 }
 

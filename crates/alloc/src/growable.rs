@@ -7,7 +7,7 @@ use crate::allocator::Allocator;
 use crate::buffer::{DeviceBuffer, DeviceSlice, Users};
 use crate::error::{AllocError, RefusedBy, Result, byte_len};
 use crate::reservation::{Reservation, Span, bytes_in};
-use crate::resource::check_same_card;
+use crate::resource::check_same_gpu;
 
 /// Only whole mappings can be unmapped. Smaller ones shrink more exactly; each costs about 0.1 ms.
 const LARGEST_MAPPING: usize = 64 << 20;
@@ -15,7 +15,7 @@ const LARGEST_MAPPING: usize = 64 << 20;
 /// An array whose address is stable and whose growth copies nothing, so that its peak is the
 /// larger of its old and new sizes.
 ///
-/// On a card without virtual memory it copies into a larger buffer instead, and then it moves.
+/// On a GPU without virtual memory it copies into a larger buffer instead, and then it moves.
 #[derive(Debug)]
 pub struct GrowableBuffer<T> {
     len: usize,
@@ -40,10 +40,10 @@ struct Mappings {
 }
 
 impl<T: Pod> GrowableBuffer<T> {
-    /// An empty buffer that can grow to the card's size, or to the allocator's hard limit.
+    /// An empty buffer that can grow to the GPU's size, or to the allocator's hard limit.
     pub fn new(allocator: &Allocator, stream: &Stream) -> Result<Self> {
         let device = allocator.device();
-        check_same_card(device, stream)?;
+        check_same_gpu(device, stream)?;
         let storage = match device.info().virtual_granularity {
             Some(granularity) => {
                 let reserved = device.info().total_memory.next_multiple_of(granularity);

@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use ferrolane_driver::{Device, DevicePtr, DriverError, PointerKind};
 
-/// Why a card cannot read a range of addresses.
+/// Why a GPU cannot read a range of addresses.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PointerError {
-    /// The memory is on another card.
+    /// The memory is on another GPU.
     #[error("the array is on GPU {found}, but the work runs on GPU {expected}")]
     OtherCard {
-        /// The memory's card.
+        /// The memory's GPU.
         found: u32,
-        /// The card that was to read it.
+        /// The GPU that was to read it.
         expected: u32,
     },
     /// The range passes the end of its allocation.

@@ -21,10 +21,10 @@ pub type Resource = Arc<dyn MemoryResource>;
 /// for work queued on the given stream from then on. A freed block is not reused or released
 /// ahead of the work that was queued on the freeing stream.
 pub unsafe trait MemoryResource: Debug + Send + Sync {
-    /// The card.
+    /// The GPU.
     fn device(&self) -> &Device;
 
-    /// A block of at least `bytes` for use on `stream`, which is on the same card.
+    /// A block of at least `bytes` for use on `stream`, which is on the same GPU.
     fn allocate(&self, bytes: usize, stream: &Stream) -> Result<DevicePtr>;
 
     /// Frees a block once the work now queued on `stream` has run.
@@ -65,7 +65,7 @@ pub struct Usage {
     pub driver_frees: u64,
 }
 
-pub(crate) fn check_same_card(device: &Device, stream: &Stream) -> Result<()> {
+pub(crate) fn check_same_gpu(device: &Device, stream: &Stream) -> Result<()> {
     if device == stream.device() {
         return Ok(());
     }

@@ -1,6 +1,6 @@
 //! Ferrolane's buffers and estimators in a program that uses [`cust`].
 //!
-//! Both use the card's primary context. A [`SharedStream`] is one stream that both can queue work
+//! Both use the GPU's primary context. A [`SharedStream`] is one stream that both can queue work
 //! on, which keeps their work in order without waiting.
 
 // Raw handles cross between the two libraries here.

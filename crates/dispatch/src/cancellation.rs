@@ -124,7 +124,7 @@ impl<'a> Cancellation<'a> {
 
     /// Runs `work`, parts of which cannot be stopped. If it is long it gets a thread of its own, which
     /// a stopped call leaves behind. Its argument returns false from then on.
-    pub(crate) fn apart<T: Send + 'static>(
+    pub(crate) fn run_detachable<T: Send + 'static>(
         &self,
         multiply_adds: f64,
         work: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> T + Send + 'static,

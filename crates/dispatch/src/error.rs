@@ -79,6 +79,10 @@ impl Error {
         Self::Invalid("the fit overflows; scale X, y or the weights".into())
     }
 
+    pub(crate) fn centres_overflow() -> Self {
+        Self::Invalid("the centers overflow; scale X or the weights down".into())
+    }
+
     pub(crate) fn no_features() -> Self {
         Self::Invalid("X has no features, but at least 1 is needed".into())
     }
@@ -134,6 +138,19 @@ impl From<PointerError> for Error {
             other => Self::Pointer(other),
         }
     }
+}
+
+pub(crate) fn check_not_empty((rows, features): (usize, usize)) -> Result<()> {
+    match (rows, features) {
+        (0, _) => Err(Error::NoRows),
+        (_, 0) => Err(Error::no_features()),
+        _ => Ok(()),
+    }
+}
+
+/// Checks the input's number of features against the model's.
+pub(crate) fn check_features(found: usize, expected: usize) -> Result<()> {
+    if found == expected { Ok(()) } else { Err(Error::FeatureMismatch { found, expected }) }
 }
 
 pub(crate) fn require_finite(what: &'static str, found: NonFinite) -> Result<()> {

@@ -1,4 +1,4 @@
-//! An open card, and its lazily loaded kernels.
+//! An open GPU, and its lazily loaded kernels.
 
 use std::ffi::{CStr, CString};
 use std::ops::Deref;
@@ -30,7 +30,7 @@ pub struct Kernel {
     pub name: &'static CStr,
 }
 
-/// A shared handle to one card. Nobody may reset its primary context.
+/// A shared handle to one GPU. Nobody may reset its primary context.
 #[derive(Clone, Debug)]
 pub struct Device(Arc<Inner>);
 
@@ -44,7 +44,7 @@ struct Inner {
 }
 
 impl Device {
-    /// Starts CUDA if need be (about 0.4 s), and retains the card's primary context for good.
+    /// Starts CUDA if need be (about 0.4 s), and retains the GPU's primary context for good.
     pub fn open(ordinal: u32) -> std::result::Result<Self, Unavailable> {
         crate::cuda::open(ordinal)
     }
@@ -81,7 +81,7 @@ impl Device {
         }))
     }
 
-    /// The card's properties.
+    /// The GPU's properties.
     #[inline]
     pub fn info(&self) -> &DeviceInfo {
         self.0.driver.info()
@@ -102,7 +102,7 @@ impl Device {
         self.0.driver.synchronize()
     }
 
-    /// Whether this is a forked child, which must not take any lock that guards this card's state.
+    /// Whether this is a forked child, which must not take any lock that guards this GPU's state.
     #[inline]
     #[doc(hidden)]
     pub fn is_inherited(&self) -> bool {
@@ -165,7 +165,7 @@ impl Device {
             }
         };
         *slot = Some(module);
-        // SAFETY: the module was loaded on this card.
+        // SAFETY: the module was loaded on this GPU.
         let function = unsafe { self.function(module, kernel.name) }?;
         functions.write().unwrap_or_else(PoisonError::into_inner).insert(key, function);
         Ok(function)

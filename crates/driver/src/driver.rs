@@ -8,19 +8,19 @@ use crate::types::*;
 
 pub(crate) type Result<T> = std::result::Result<T, DriverError>;
 
-/// One card, through its primary context. Any thread may call; its current context is kept.
+/// One GPU, through its primary context. Any thread may call; its current context is kept.
 ///
 /// A graph capture on a stream that a call does not name survives every call but `synchronize`.
 ///
 /// # Safety
 ///
 /// All `unsafe` methods share one contract:
-/// - each handle is live and belongs to this card;
+/// - each handle is live and belongs to this GPU;
 /// - each address range is valid for the access, and stays so until the queued work has run;
 /// - nothing is freed or unmapped while queued work may still use it, except by `pool_free`.
 #[allow(clippy::missing_safety_doc)]
 pub trait Driver: Debug + Send + Sync {
-    /// The card's properties.
+    /// The GPU's properties.
     fn info(&self) -> &DeviceInfo;
     /// Fails if no call can succeed any more. Takes no lock and does not call CUDA.
     fn usable(&self) -> Result<()>;
@@ -39,7 +39,7 @@ pub trait Driver: Debug + Send + Sync {
     fn allocate(&self, heap: Heap, bytes: usize) -> Result<DevicePtr>;
     /// Frees what `allocate` gave.
     unsafe fn free(&self, heap: Heap, ptr: DevicePtr) -> Result<()>;
-    /// Queues a migration of managed memory to this card.
+    /// Queues a migration of managed memory to this GPU.
     unsafe fn prefetch(&self, ptr: DevicePtr, bytes: usize, stream: StreamHandle) -> Result<()>;
 
     /// Makes a private stream-ordered pool that keeps up to `release_threshold` bytes.
@@ -112,7 +112,7 @@ pub trait Driver: Debug + Send + Sync {
         stream: StreamHandle,
     ) -> Result<()>;
 
-    /// Compiles PTX for this card. The module lasts as long as the process.
+    /// Compiles PTX for this GPU. The module lasts as long as the process.
     fn load_module(&self, ptx: &CStr) -> Result<ModuleHandle>;
     /// Finds a kernel.
     unsafe fn function(&self, module: ModuleHandle, name: &CStr) -> Result<FunctionHandle>;

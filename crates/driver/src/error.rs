@@ -99,13 +99,13 @@ pub enum Unavailable {
     /// The `libcuda` on the search path is the toolkit's link-time stub.
     #[error("libcuda is the CUDA toolkit's stub; take its `stubs` folder off the library path")]
     StubDriver,
-    /// The driver sees no card.
+    /// The driver sees no GPU.
     #[error("the NVIDIA driver sees no GPU (check CUDA_VISIBLE_DEVICES)")]
     NoCard,
-    /// There are cards, but not this one.
+    /// There are GPUs, but not this one.
     #[error("GPU {ordinal} was asked for, but the driver sees {count}, numbered from 0")]
     NoSuchCard {
-        /// The card asked for.
+        /// The GPU asked for.
         ordinal: u32,
         /// How many are visible.
         count: u32,
@@ -119,10 +119,10 @@ pub enum Unavailable {
     /// The driver lacks a function that CUDA 12.0 has.
     #[error("the NVIDIA driver has no function {0}; update it to 525 or later")]
     MissingFunction(&'static str),
-    /// The card predates Volta.
+    /// The GPU predates Volta.
     #[error("{name} has compute capability {}.{}, but 7.0 is needed", found.0, found.1)]
     OldCard {
-        /// The card's name.
+        /// The GPU's name.
         name: String,
         /// Its compute capability.
         found: (u32, u32),

@@ -44,7 +44,7 @@ impl Stream {
     ///
     /// # Safety
     ///
-    /// The stream belongs to the card's primary context, and outlives the result and its clones,
+    /// The stream belongs to the GPU's primary context, and outlives the result and its clones,
     /// buffers included. Allocators keep no clone, so it may go as soon as the last buffer has.
     pub unsafe fn borrow(device: &Device, handle: StreamHandle) -> Result<Self> {
         let (handle, origin) = match handle {
@@ -62,7 +62,7 @@ impl Stream {
     ///
     /// # Safety
     ///
-    /// `handle` is the legacy stream, or a created stream of the card's primary context that lives as
+    /// `handle` is the legacy stream, or a created stream of the GPU's primary context that lives as
     /// long as `owner`.
     pub unsafe fn adopt(
         device: &Device,
@@ -79,7 +79,7 @@ impl Stream {
         })))
     }
 
-    /// The card.
+    /// The GPU.
     #[inline]
     pub fn device(&self) -> &Device {
         &self.0.device
@@ -131,6 +131,12 @@ impl Stream {
         unsafe { self.device().stream_synchronize(self.handle()) }
     }
 
+    /// Waits for all queued work, and once more after an error, since that work may use borrowed memory.
+    #[doc(hidden)]
+    pub fn synchronize_with_retry(&self) -> Result<()> {
+        self.synchronize().or_else(|_| self.synchronize())
+    }
+
     /// A new event that captures the work queued so far.
     pub fn record(&self) -> Result<Event> {
         let event = Event::new(self.device())?;
@@ -140,7 +146,7 @@ impl Stream {
 
     /// Makes later work wait for what `event` has captured.
     pub fn wait(&self, event: &Event) -> Result<()> {
-        // SAFETY: both handles are live, and CUDA allows an event of another card here.
+        // SAFETY: both handles are live, and CUDA allows an event of another GPU here.
         unsafe { self.device().stream_wait(self.handle(), event.handle) }
     }
 
@@ -174,7 +180,7 @@ impl Event {
 
     /// Captures the work queued on `stream`, in place of what it held.
     pub fn record(&self, stream: &Stream) -> Result<()> {
-        // SAFETY: both handles are live; CUDA reports a stream of another card as an error.
+        // SAFETY: both handles are live; CUDA reports a stream of another GPU as an error.
         unsafe { self.device.event_record(self.handle, stream.handle()) }
     }
 

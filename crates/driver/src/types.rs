@@ -32,11 +32,11 @@ pub struct ModuleHandle(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FunctionHandle(pub usize);
 
-/// What a card is and can do.
+/// What a GPU is and can do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// Position among the visible cards.
+    /// Position among the visible GPUs.
     pub ordinal: u32,
     /// The marketing name.
     pub name: String,
@@ -56,7 +56,7 @@ pub struct DeviceInfo {
     pub concurrent_managed_access: bool,
     /// Whether the stream-ordered allocator is available.
     pub memory_pools: bool,
-    /// The mapping granularity in bytes, if the card has virtual memory management.
+    /// The mapping granularity in bytes, if the GPU has virtual memory management.
     pub virtual_granularity: Option<usize>,
 }
 
@@ -95,7 +95,7 @@ pub enum PointerKind {
 pub struct PointerInfo {
     /// The kind of memory.
     pub kind: PointerKind,
-    /// The card that it belongs to; `None` for pageable memory.
+    /// The GPU that it belongs to; `None` for pageable memory.
     pub device: Option<u32>,
     /// The allocation that holds the address (for virtual memory, the mapping); empty if pageable.
     pub extent: Range<DevicePtr>,

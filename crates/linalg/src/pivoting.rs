@@ -55,7 +55,7 @@ impl<'a> Search<'a> {
     fn new(rounding: &'a [f64]) -> Result<Self, NoMemory> {
         let size = rounding.len();
         let samples =
-            |j: usize| std::array::from_fn(|i| rounding[j] * patternless(j * ERROR_SAMPLES + i));
+            |j: usize| std::array::from_fn(|i| rounding[j] * pseudo_random(j * ERROR_SAMPLES + i));
         let factor = zeros(size, size)?;
         Ok(Self {
             found: LowRank { factor, pivots: Vec::new(), dependent: Vec::new() },
@@ -99,7 +99,7 @@ impl<'a> Search<'a> {
 }
 
 /// A fixed sequence of numbers with mean 0 and variance 1, which real columns do not follow.
-fn patternless(index: usize) -> f64 {
+fn pseudo_random(index: usize) -> f64 {
     std::f64::consts::SQRT_2 * ((index as f64).powi(2) + 1.0).sin()
 }
 
@@ -172,7 +172,7 @@ impl LowRank {
     pub fn mixed_null_vector(&self, scales: &[f64]) -> Result<Mat<f64>, NoMemory> {
         let mut mixture = zeros(self.factor.nrows(), 1)?;
         for &Dependent { column, .. } in &self.dependent {
-            mixture[(column, 0)] = patternless(column) * scales[column];
+            mixture[(column, 0)] = pseudo_random(column) * scales[column];
         }
         self.completed(mixture)
     }

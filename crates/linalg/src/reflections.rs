@@ -98,7 +98,7 @@ pub fn absorb(
     parallelism: Parallelism<'_>,
 ) -> Result<Mat<f64>, NoMemory> {
     let mut factors = zeros(PANEL, upper.nrows())?;
-    for panel in tiles(0..upper.nrows(), PANEL).take_while(|_| (parallelism.go_on)()) {
+    for panel in tiles(0..upper.nrows(), PANEL).take_while(|_| (parallelism.should_continue)()) {
         let (first, width) = (panel.start, panel.len());
         let mut factor = factors.get_mut(..width, panel.clone());
         let (square, beside) = upper.as_mut().get_mut(panel, first..).split_at_col_mut(width);

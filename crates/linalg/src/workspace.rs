@@ -74,13 +74,13 @@ pub struct Parallelism<'a> {
     /// Calls a job with 0 on this thread, and with up to `count - 1` other numbers on helper threads.
     pub run: fn(count: usize, job: &(dyn Fn(usize) + Sync)),
     /// Once this returns false, steps end early and their results are meaningless.
-    pub go_on: &'a (dyn Fn() -> bool + Sync),
+    pub should_continue: &'a (dyn Fn() -> bool + Sync),
 }
 
 impl Parallelism<'_> {
     /// The calling thread alone, which is never stopped.
     pub fn serial() -> Self {
-        Self { threads: 1, run: |_, job| job(0), go_on: &|| true }
+        Self { threads: 1, run: |_, job| job(0), should_continue: &|| true }
     }
 
     /// Calls `job` with each item. All of them together take `work` multiply-adds.
@@ -92,7 +92,9 @@ impl Parallelism<'_> {
     ) -> Result<(), NoMemory> {
         let count = self.threads.min(items.len()).min(work / WORK_PER_THREAD);
         let (items, failure) = (Mutex::new(items), OnceLock::new());
-        let next = || (failure.get().is_none() && (self.go_on)()).then(|| lock(&items).next())?;
+        let next = || {
+            (failure.get().is_none() && (self.should_continue)()).then(|| lock(&items).next())?
+        };
         (self.run)(count, &|worker| {
             let has_room = worker == 0 || reserve_workspace().is_ok();
             if has_room && let Err(error) = std::iter::from_fn(next).try_for_each(&job) {

@@ -21,7 +21,6 @@ __all__ = [
     "Searcher",
     "Settings",
     "__version__",
-    "card_of",
     "centred_gram",
     "check_environment",
     "check_sparse",
@@ -39,6 +38,7 @@ __all__ = [
     "fit_kmeans_sparse",
     "fit_linear",
     "fit_linear_sparse",
+    "gpu_of",
     "label_rows",
     "label_rows_sparse",
     "last_call",
@@ -214,7 +214,7 @@ def swap_out_of_memory_callback(
 ) -> Callable[[int], object] | None: ...
 def may_use_gpu(context: Settings | None) -> bool: ...
 def check_environment() -> None: ...
-def card_of(ptr: int, context: Settings | None) -> int: ...
+def gpu_of(ptr: int, context: Settings | None) -> int: ...
 def linear_statistics(
     x: object,
     y: NDArray[Any],

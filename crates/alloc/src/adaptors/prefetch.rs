@@ -1,11 +1,11 @@
-//! Moves managed memory to the card before it is used.
+//! Moves managed memory to the GPU before it is used.
 
 use ferrolane_driver::{DevicePtr, Stream};
 
 use crate::error::Result;
 use crate::resource::{MemoryResource, Resource};
 
-/// Prefetches each block on its stream, where the card can. Put it outside any pool, so that
+/// Prefetches each block on its stream, where the GPU can. Put it outside any pool, so that
 /// reused blocks are prefetched too.
 #[derive(Debug)]
 pub struct Prefetch {

@@ -1,4 +1,4 @@
-//! Typed pinned memory that the host cannot touch while the card may be using it.
+//! Typed pinned memory that the host cannot touch while the GPU may be using it.
 
 use std::marker::PhantomData;
 use std::ptr::NonNull;
@@ -11,7 +11,7 @@ use super::{Block, Inner};
 use crate::buffer::{DeviceBuffer, DeviceSlice, check_lengths};
 use crate::error::Result;
 
-/// An array in page-locked host memory, which the card reads and writes at the bus's full rate.
+/// An array in page-locked host memory, which the GPU reads and writes at the bus's full rate.
 #[derive(Debug)]
 pub struct PinnedBuffer<T> {
     /// `None` if empty.

@@ -51,7 +51,7 @@ impl Tables {
             }
         };
         let queued = tables.iter().zip(pointers).filter(|&(_, to)| to != 0).try_for_each(copy);
-        stream.synchronize().or_else(|_| stream.synchronize()).and(queued)?;
+        stream.synchronize_with_retry().and(queued)?;
         Ok(Self { buffer, pointers })
     }
 }

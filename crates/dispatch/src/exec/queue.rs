@@ -167,11 +167,7 @@ impl<'a, O: CpuOp + ?Sized> Queue<'a, O> {
             out.copy_from(results);
         } else if let Some(ResultSink::Sum { weights, total }) = &self.sink {
             let mut sum = ExactSum::default();
-            for (row, value) in claim.rows().zip(bytemuck::cast_slice::<u8, f64>(results)) {
-                let weight = weights.map_or(1.0, |weights| weights[row]);
-                // A row of no weight adds nothing, even if its value has overflowed.
-                sum.add(if weight == 0.0 { 0.0 } else { weight * value });
-            }
+            sum.add_weighted(bytemuck::cast_slice(results), weights.map(|all| &all[claim.rows()]));
             lock(total).merge(&sum);
         }
     }

@@ -111,7 +111,9 @@ fn plan(
             break;
         }
     }
-    Err(Reason::GpuStarting)
+    // A driver is tried even where none shows, but that is no reason to promise a GPU.
+    let has_started = matches!(runtime.started(runtime.ordinal()), Some(Ok(_)));
+    Err(runtime.absence().filter(|_| !has_started).map_or(Reason::GpuStarting, Reason::NoGpu))
 }
 
 fn why_not(error: Error) -> Reason {

@@ -1,4 +1,5 @@
-//! The path of every call: validate the shape, plan, execute, fall back if need be, record.
+//! Runs a `RowOp` over dense rows: checks the shape, plans, executes, falls back to the CPU, and
+//! records the call.
 
 use std::time::Instant;
 
@@ -11,7 +12,7 @@ use crate::call::{self, Call, Reason, Route};
 use crate::cancellation::Cancellation;
 use crate::config::Device;
 use crate::engine::Engine;
-use crate::error::{Error, Result, require_finite};
+use crate::error::{Result, check_features, check_not_empty, require_finite};
 use crate::exec::gpu::{self, Destination};
 use crate::exec::queue::{Queue, ResultSink, collect};
 use crate::exec::route::{Candidate, Choice, choose};
@@ -201,11 +202,8 @@ pub(crate) fn map_on_device<X, T: bytemuck::Pod>(
 }
 
 fn check_shape(op: &dyn CpuOp, rows: usize, cols: usize) -> Result<()> {
-    match op.features() {
-        expected if cols != expected => Err(Error::FeatureMismatch { found: cols, expected }),
-        _ if rows == 0 => Err(Error::NoRows),
-        _ => Ok(()),
-    }
+    check_features(cols, op.features())?;
+    check_not_empty((rows, cols))
 }
 
 fn finish(runtime: &Runtime, call: Call, found: NonFinite) -> Result<()> {

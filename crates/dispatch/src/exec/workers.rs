@@ -30,7 +30,8 @@ impl<'a> Workers<'a> {
         Self { threads, cancellation, uses_faer: false }
     }
 
-    /// Runs `work` with a team whose tasks may call faer. A helper with no room for that stays out.
+    /// Runs `work` with workers whose tasks may call faer. A thread that cannot allocate faer's buffer
+    /// takes no task.
     pub fn for_linear_algebra<T>(
         threads: usize,
         cancellation: &'a Cancellation<'a>,
@@ -118,10 +119,10 @@ impl<'a> Workers<'a> {
         step: impl FnOnce(Parallelism<'_>) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T> {
         let threads = self.threads;
-        let work = move |go_on: &(dyn Fn() -> bool + Sync)| {
-            with_workspace(|| step(Parallelism { threads, run: threads::run, go_on }))
+        let work = move |should_continue: &(dyn Fn() -> bool + Sync)| {
+            with_workspace(|| step(Parallelism { threads, run: threads::run, should_continue }))
         };
-        Ok(self.cancellation.apart(multiply_adds, work)??)
+        Ok(self.cancellation.run_detachable(multiply_adds, work)??)
     }
 
     fn wait_while(&self, is_busy: impl Fn() -> bool) {

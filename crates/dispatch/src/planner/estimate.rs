@@ -1,4 +1,4 @@
-//! First guesses of a route's time: the longer of moving the bytes and doing the arithmetic.
+//! First estimates of a route's time: the longer of moving the bytes and doing the arithmetic.
 
 use ferrolane_driver::{DeviceInfo, Kernel};
 use ferrolane_kernels::{CpuOp, Precision, RowOp, Simd};
@@ -8,7 +8,7 @@ use crate::engine::Engine;
 /// Seconds of work that repay waking one more thread.
 pub const WORK_PER_THREAD: f64 = 60e-6;
 
-// First guesses, in bytes or multiply-adds a second.
+// First estimates, in bytes or multiply-adds a second.
 const CORE_READ_RATE: f64 = 11e9;
 const HOST_READ_RATE: f64 = 80e9;
 /// Vector multiply-adds that one core sustains.

@@ -72,11 +72,12 @@ impl Planner {
         let both = Some(1.0 / (1.0 / gpu + options.spare / cpu))
             .filter(|both| *both <= WORTH_SHARING * gpu);
         // Sharing has to prove itself, so until it is tried it counts as a little slower than either.
-        let guesses = [cpu, gpu, both.map_or(f64::INFINITY, |_| 1.5 * cpu.min(gpu).max(gpu / 2.0))];
+        let estimates =
+            [cpu, gpu, both.map_or(f64::INFINITY, |_| 1.5 * cpu.min(gpu).max(gpu / 2.0))];
         // A correction from other shapes must not keep a route from being tried.
-        let hopes = [cpu.min(options.cpu.seconds), gpu.min(options.gpu.seconds), guesses[2]];
+        let best_cases = [cpu.min(options.cpu.seconds), gpu.min(options.gpu.seconds), estimates[2]];
         let (route, saving) =
-            state.trials.choose(options.shape, guesses, (warming == 0.0).then_some(hopes));
+            state.trials.choose(options.shape, estimates, (warming == 0.0).then_some(best_cases));
         if route == Route::Cpu {
             return Err(Reason::Faster);
         }

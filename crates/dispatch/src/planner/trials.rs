@@ -78,18 +78,18 @@ pub struct Trials(FxHashMap<[usize; 6], [Record; 3]>);
 
 impl Trials {
     /// The route to take, and what it saves over the CPU. One that seems slower may be tried
-    /// if there are `hopes`, which are the least that each might take.
+    /// if there are `best_cases`, which are the least that each might take.
     pub fn choose(
         &mut self,
         shape: Option<Shape>,
-        guesses: [f64; 3],
-        hopes: Option<[f64; 3]>,
+        estimates: [f64; 3],
+        best_cases: Option<[f64; 3]>,
     ) -> (Route, f64) {
         let (rows, mut unknown) =
             (shape.map_or(0.0, |shape| shape.size.exp2()), Default::default());
         let records = shape.and_then(|shape| self.0.get_mut(&shape.key)).unwrap_or(&mut unknown);
         let times: [f64; 3] = std::array::from_fn(|i| {
-            records[i].seconds_per_row().map_or(guesses[i], |each| each * rows)
+            records[i].seconds_per_row().map_or(estimates[i], |each| each * rows)
         });
         let best = (0..3).min_by(|&a, &b| times[a].total_cmp(&times[b])).unwrap_or(0);
         let is_new = |i: usize| records[i].calls < TRIES && records[i].tries < 2 * TRIES;
@@ -99,8 +99,8 @@ impl Trials {
             records[i].neglected * RETRY_SHARE > f64::from(TRIES) * loss
         };
         let is_due = |&i: &usize| {
-            let could_win =
-                hopes.is_some_and(|hopes| hopes[i].min(times[i]) <= COULD_WIN * times[best]);
+            let could_win = best_cases
+                .is_some_and(|best_cases| best_cases[i].min(times[i]) <= COULD_WIN * times[best]);
             i != best && could_win && (is_new(i) || is_stale(i))
         };
         let tried = (0..3).find(is_due).filter(|_| records[best].calls >= TRIES);

@@ -194,7 +194,7 @@ impl Runtime {
             Ok(engine) => Some(
                 engine.allocator.device().usable().map(|()| engine.clone()).map_err(Error::from),
             ),
-            Err((error, when)) if may_pass(error) && when.elapsed() > RETRY_START => None,
+            Err((error, when)) if is_transient(error) && when.elapsed() > RETRY_START => None,
             Err((error, _)) => Some(Err(error.clone())),
         }
     }
@@ -231,7 +231,7 @@ impl Runtime {
     }
 }
 
-fn may_pass(error: &Error) -> bool {
+fn is_transient(error: &Error) -> bool {
     match error {
         Error::NoGpu(Unavailable::Driver(error)) | Error::Gpu(AllocError::Driver(error)) => {
             !error.is_permanent()

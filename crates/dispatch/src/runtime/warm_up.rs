@@ -53,9 +53,9 @@ impl Runtime {
         self.shared.state.get().warm_up.is_running.load(SeqCst)
     }
 
-    /// Waits for that, unless `go_on` says not to.
-    pub(crate) fn await_warm_up(&self, go_on: impl Fn() -> bool) {
-        while self.is_warming_up() && go_on() {
+    /// Waits for that, unless `should_continue` says not to.
+    pub(crate) fn await_warm_up(&self, should_continue: impl Fn() -> bool) {
+        while self.is_warming_up() && should_continue() {
             std::thread::sleep(POLL);
         }
     }

@@ -13,7 +13,7 @@ pub struct Descent<'a> {
     pub max_iter: usize,
 }
 
-pub struct Descended {
+pub struct DescentResult {
     pub coef: Vec<f64>,
     pub sweeps: usize,
     pub gap: f64,
@@ -22,7 +22,7 @@ pub struct Descended {
 
 impl Descent<'_> {
     /// Starts from zeros.
-    pub fn run(&self) -> Descended {
+    pub fn run(&self) -> DescentResult {
         let (features, limit) = (self.correlations.len(), self.tol * self.target_squares);
         // `residuals` is `Xᵀ(y - Xw)`.
         let (mut coef, mut residuals) = (vec![0.0; features], self.correlations.to_vec());
@@ -31,8 +31,8 @@ impl Descent<'_> {
             let (mut largest, mut largest_step) = (0.0_f64, 0.0_f64);
             let columns = self.gram.chunks_exact(features).enumerate();
             for (j, column) in columns.filter(|(j, column)| column[*j] > 0.0) {
-                let pull = residuals[j] + coef[j] * column[j];
-                let next = (pull - pull.clamp(-self.l1, self.l1)) / (column[j] + self.l2);
+                let rho = residuals[j] + coef[j] * column[j];
+                let next = (rho - rho.clamp(-self.l1, self.l1)) / (column[j] + self.l2);
                 let step = next - std::mem::replace(&mut coef[j], next);
                 if step != 0.0 {
                     residuals
@@ -47,7 +47,7 @@ impl Descent<'_> {
                 gap = self.gap(&coef, &residuals);
             }
         }
-        Descended { coef, sweeps, gap, converged: gap <= limit }
+        DescentResult { coef, sweeps, gap, converged: gap <= limit }
     }
 
     /// The duality gap, at the multiple of the residual that is feasible for the dual.

@@ -11,7 +11,7 @@ use ferrolane_linalg::Mat;
 
 use crate::call::Route;
 use crate::cancellation::Cancellation;
-use crate::error::{Error, Result, require_finite};
+use crate::error::{Error, Result, check_not_empty, require_finite};
 use crate::exec::dataset::{Dataset, Unplaced, near_mean};
 use crate::exec::sparse::SparseDataset;
 use crate::exec::workers::Workers;
@@ -47,9 +47,8 @@ pub struct Responses<'a> {
 
 impl Responses<'_> {
     fn check(&self, (rows, features): (usize, usize)) -> Result<()> {
+        check_not_empty((rows, features))?;
         match (self.y.rows(), self.y.cols()) {
-            _ if rows == 0 => Err(Error::NoRows),
-            _ if features == 0 => Err(Error::no_features()),
             (found, targets) if found != rows || targets == 0 => Err(Error::Invalid(format!(
                 "y is {found} x {targets}, but X has {rows} rows, and each needs a target"
             ))),
@@ -61,7 +60,7 @@ impl Responses<'_> {
 }
 
 impl CentredGram {
-    /// That of these `rows` of `x`, which the `responses` belong to.
+    /// Computes the centred Gram matrix of these `rows` of `x`. `responses` covers only those rows.
     pub fn of_dense(
         runtime: &Runtime,
         (x, rows): (&Input<'_>, Range<usize>),
@@ -91,7 +90,7 @@ impl CentredGram {
         Ok(gram)
     }
 
-    /// That of sparse rows, which are centred implicitly.
+    /// Computes the centred Gram matrix of sparse rows, without making them dense.
     pub fn of_sparse(
         runtime: &Runtime,
         x: &CsrMatrix<'_>,
@@ -100,9 +99,10 @@ impl CentredGram {
     ) -> Result<Self> {
         let (Responses { y, weights }, (rows, features)) = (responses, x.shape());
         responses.check((rows, features))?;
-        let (team, targets) = ((runtime, Workers::new(runtime.threads, cancellation)), y.cols());
+        let (executor, targets) =
+            ((runtime, Workers::new(runtime.threads, cancellation)), y.cols());
         let per_entry = x.entries_before(rows) / rows / 2 + 1;
-        SparseDataset::run(team, METHOD, (x, weights), per_entry, |data| {
+        SparseDataset::run(executor, METHOD, (x, weights), per_entry, |data| {
             let (weight, width) =
                 (weights.map_or(rows as f64, |all| all.iter().sum()), 1 + features);
             let mut shift = vec![0.0];

@@ -251,7 +251,7 @@ impl Summary {
         Ok(summary)
     }
 
-    /// That from a row to the mean. `spare` is working memory.
+    /// The squared distance from `row` to the cluster's mean. `spare` is working memory.
     fn squared_distance(&self, row: &[f64], spare: &mut [f64]) -> f64 {
         spare.iter_mut().zip(row).zip(&self.first).for_each(|((to, x), first)| *to = x - first);
         squared_distance(spare, &self.offset)

@@ -369,7 +369,7 @@ impl Driver for Cuda {
         let (function, stream, arguments) =
             (function.0 as _, stream.0 as _, arguments.as_mut_ptr());
         if grid.shared_bytes > 48 << 10 {
-            // Always the card's most, so that threads with different needs do not undo each other.
+            // Always the GPU's most, so that threads with different needs do not undo each other.
             let most = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             call!(self.cuFuncSetAttribute(function, most, self.info.max_shared_memory as i32))?;
         }

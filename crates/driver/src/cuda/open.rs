@@ -1,4 +1,4 @@
-//! Finding the driver and a card, with a typed reason for each way that can fail.
+//! Finding the driver and a GPU, with a typed reason for each way that can fail.
 
 use std::ffi::CStr;
 use std::mem::ManuallyDrop;
@@ -34,7 +34,7 @@ struct Loaded {
     version: (u32, u32),
 }
 
-/// Opens a card once for the process. Failures are not kept: a full card may have room later.
+/// Opens a GPU once for the process. Failures are not kept: a full GPU may have room later.
 pub fn open(ordinal: u32) -> Result<Device, Unavailable> {
     static OPEN: ForkLocal<Mutex<FxHashMap<u32, Device>>> = ForkLocal::new();
     if STARTED.is_inherited() {

@@ -241,7 +241,7 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         for (&ptr, &bytes) in &self.spans {
-            // SAFETY: we mapped the span, and everything that used the card is gone.
+            // SAFETY: we mapped the span, and everything that used the GPU is gone.
             unsafe { libc::munmap(ptr as _, bytes) };
         }
     }

@@ -30,7 +30,7 @@ pub struct Effect {
 
 type StandIn = Arc<dyn Fn(&[u8]) -> Effect + Send + Sync>;
 
-/// The test's side of a simulated card.
+/// The test's side of a simulated GPU.
 #[derive(Clone)]
 pub struct Simulator {
     card: Arc<Card>,
@@ -83,12 +83,12 @@ pub struct Stall {
 }
 
 impl Simulator {
-    /// A modern card with 16 GiB.
+    /// A modern GPU with 16 GiB.
     pub fn new() -> Self {
         Self::with(|_| {})
     }
 
-    /// A card whose properties `edit` has changed.
+    /// A GPU whose properties `edit` has changed.
     pub fn with(edit: impl FnOnce(&mut DeviceInfo)) -> Self {
         let mut info = DeviceInfo {
             ordinal: 0,
@@ -115,7 +115,7 @@ impl Simulator {
         Self { device: Device::new(card.clone()), card }
     }
 
-    /// The card, as the code under test sees it.
+    /// The GPU, as the code under test sees it.
     pub fn device(&self) -> &Device {
         &self.device
     }
@@ -181,12 +181,12 @@ impl Simulator {
         self.card.lock().ignores_waits = true;
     }
 
-    /// Changes how much memory the card can give, as another process would.
+    /// Changes how much memory the GPU can give, as another process would.
     pub fn set_capacity(&self, bytes: usize) {
         self.card.lock().memory.capacity = bytes;
     }
 
-    /// Makes the allocation at `ptr` belong to another card.
+    /// Makes the allocation at `ptr` belong to another GPU.
     pub fn move_to_card(&self, ptr: DevicePtr, ordinal: u32) {
         self.card.lock().memory.set_owner(ptr, ordinal);
     }

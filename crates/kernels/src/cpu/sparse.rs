@@ -1,6 +1,7 @@
 //! The product of sparse rows with a dense matrix.
 
 use super::simd::{MAX_LANES, Simd, Vector, Vectorised};
+use super::threads;
 use crate::NoMemory;
 use crate::data::{CsrRows, SparseRow};
 
@@ -9,6 +10,9 @@ const VECTORS: usize = 4;
 
 /// The features that are transposed at a time, so that both sides use whole cache lines.
 const TILE: usize = 32;
+
+/// The features that a thread transposes before it takes the lock for more.
+const TASK_FEATURES: usize = 32 * TILE;
 
 /// A dense matrix as `[feature][output]`, so that an entry of a sparse row reads adjacent numbers.
 #[derive(Debug)]
@@ -30,16 +34,29 @@ impl ByFeature {
     pub fn from_fn(
         features: usize,
         outputs: usize,
-        element: impl Fn(usize, usize) -> f64,
+        element: impl Fn(usize, usize) -> f64 + Sync,
+    ) -> Result<Self, NoMemory> {
+        Self::from_fn_on(1, (features, outputs), element)
+    }
+
+    /// Like [`from_fn`](Self::from_fn), on up to this many `threads`.
+    pub fn from_fn_on(
+        threads: usize,
+        (features, outputs): (usize, usize),
+        element: impl Fn(usize, usize) -> f64 + Sync,
     ) -> Result<Self, NoMemory> {
         let mut matrix = Self::zeroed(features, outputs)?;
-        for (block, rows) in matrix.values_mut().chunks_mut(TILE * outputs).enumerate() {
-            for output in 0..outputs {
-                for (row, slot) in rows[output..].iter_mut().step_by(outputs).enumerate() {
-                    *slot = element(block * TILE + row, output);
+        let tasks = matrix.values_mut().chunks_mut(TASK_FEATURES * outputs).enumerate();
+        threads::each(threads, tasks, |(task, rows)| {
+            for (tile, rows) in rows.chunks_mut(TILE * outputs).enumerate() {
+                let first = task * TASK_FEATURES + tile * TILE;
+                for output in 0..outputs {
+                    for (row, slot) in rows[output..].iter_mut().step_by(outputs).enumerate() {
+                        *slot = element(first + row, output);
+                    }
                 }
             }
-        }
+        });
         Ok(matrix)
     }
 

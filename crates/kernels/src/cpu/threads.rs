@@ -106,3 +106,10 @@ fn least_busy_pool(threads: usize) -> Option<Arc<ThreadPool>> {
     }
     pools.iter().min_by_key(|pool| Arc::strong_count(pool)).cloned()
 }
+
+/// Calls `job` with each item, on up to `workers` threads.
+pub fn each<I: Iterator + Send>(workers: usize, items: I, job: impl Fn(I::Item) + Sync) {
+    let items = Mutex::new(items);
+    let next = || lock(&items).next();
+    run(workers, &|_| std::iter::from_fn(next).for_each(&job));
+}

@@ -126,8 +126,12 @@ pub(crate) struct Params {
     pub out: DevicePtr,
     pub found: DevicePtr,
     pub tables: [DevicePtr; 4],
+    /// The number of model vectors or trees. `convert`, `normalize` and `link` pass their variant here.
     pub count: i64,
+    /// The threads that share a row. `convert` passes its rows here, trees their leaves' width, and
+    /// `leave_one_out` its leverages.
     pub team: i64,
+    /// The 32-bit words from one row's label to the next. Trees pass their number of outputs here.
     pub out_words: i64,
     /// The op's own numbers. If its tiles shift their rows, the first scales them beforehand.
     pub constants: [f64; 8],

@@ -30,6 +30,22 @@ impl ExactSum {
         self.bins[(exponent / BIN_BITS) as usize] += if term < 0.0 { -units } else { units };
     }
 
+    /// Adds each value times its weight, which is 1 if there are none. A value of no weight adds
+    /// nothing, even if it has overflowed.
+    pub fn add_weighted(&mut self, values: &[f64], weights: Option<&[f64]>) {
+        for (index, value) in values.iter().enumerate() {
+            let weight = weights.map_or(1.0, |weights| weights[index]);
+            self.add(if weight == 0.0 { 0.0 } else { weight * value });
+        }
+    }
+
+    /// The sum that [`Self::add_weighted`] makes of these alone.
+    pub fn weighted(values: &[f64], weights: Option<&[f64]>) -> f64 {
+        let mut sum = Self::default();
+        sum.add_weighted(values, weights);
+        sum.value()
+    }
+
     /// Adds all the terms of `other`.
     pub fn merge(&mut self, other: &Self) {
         self.bins.iter_mut().zip(&other.bins).for_each(|(mine, theirs)| *mine += theirs);

@@ -18,7 +18,7 @@ const TILE_BYTES: usize = 96 << 10;
 /// The GPU holds at most this many in each of its two buffers, unless one row has more.
 const BUFFER_BYTES: usize = 16 << 20;
 
-/// That of tables and of scratch memory on the GPU.
+/// The alignment of tables and scratch memory on the GPU, in bytes.
 const ALIGNMENT: usize = 256;
 
 /// A [`RowOp`] that reports what any of its ops would.

@@ -49,7 +49,7 @@ impl RowOp for Repack {
         Ok(Tables::none())
     }
 
-    /// Not where it transposes, which would fetch each line across the bus many times.
+    /// Always false, since a transposing copy would fetch each cache line across the bus many times.
     fn reads_input_once(&self) -> bool {
         false
     }

@@ -5,7 +5,7 @@ use ndarray::{ArrayView1, AsArray, Ix2};
 
 use super::batches::{Batch, Draws, Source, matrix};
 use super::{KMeans, centres};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_features};
 use crate::input::{DeviceView, Element, Float, Input};
 use crate::runtime::Runtime;
 use crate::solvers::lloyd::plan::check_shape;
@@ -266,9 +266,7 @@ impl<F: Float> MiniBatchKMeans<F> {
 
     fn step_with_all(&mut self, x: Source<'_>, weights: Option<ArrayView1<'_, f64>>) -> Result<()> {
         let (rows, features) = x.shape();
-        if features != self.features() {
-            return Err(Error::FeatureMismatch { found: features, expected: self.features() });
-        }
+        check_features(features, self.features())?;
         let batch = x.take(self.params.runtime()?, &Vec::from_iter(0..rows))?;
         with_weights(rows, weights, |weights| {
             check_for_fit(weights)?;

@@ -224,12 +224,8 @@ pub fn score_sparse(
     cancellation: &Cancellation<'_>,
 ) -> Result<f64> {
     with_weights(x.shape().0, weights, |weights| {
-        let (op, mut total) =
-            (centres.for_sparse_rows()?.op(Query::SquaredDistance), ExactSum::default());
+        let op = centres.for_sparse_rows()?.op(Query::SquaredDistance);
         let distances = map_sparse(runtime, SCORE, (&op, |distance| distance), x, cancellation)?;
-        for (row, distance) in distances.into_iter().enumerate() {
-            total.add(weights.map_or(1.0, |weights| weights[row]) * distance);
-        }
-        Ok(-total.value())
+        Ok(-ExactSum::weighted(&distances, weights))
     })
 }

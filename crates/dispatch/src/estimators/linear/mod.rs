@@ -192,8 +192,8 @@ pub fn multiply_by_column(
     if targets == 0 || coef.len() != features * targets {
         return Err(Error::Invalid("the coefficients do not suit X".into()));
     }
-    let team = (runtime, Workers::new(runtime.threads, cancellation));
-    let columns = SparseDataset::new(Form::AsStored, team, (transposed, None), targets)?;
+    let executor = (runtime, Workers::new(runtime.threads, cancellation));
+    let columns = SparseDataset::new(Form::AsStored, executor, (transposed, None), targets)?;
     let mut sums = columns.sum(((1 + rows) * targets, targets), |part, sums| {
         let factors = &coef[part.rows.start * targets..part.rows.end * targets];
         add_transposed_product(&part.x, factors, targets, sums);

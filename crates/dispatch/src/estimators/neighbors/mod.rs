@@ -10,7 +10,7 @@ use ferrolane_kernels::{NoMemory, Output, Precision, Values};
 use ndarray::{Array2, AsArray, Ix2};
 
 use crate::cancellation::Cancellation;
-use crate::error::{Error, Result, require_finite};
+use crate::error::{Result, check_features, check_not_empty, require_finite};
 use crate::exec::dataset::take_rows;
 use crate::input::{DeviceView, Element, Input};
 use crate::runtime::Runtime;
@@ -28,11 +28,8 @@ enum Packed<'a> {
 impl<'a> Packed<'a> {
     /// Borrows `x` if it has that form already.
     fn of(runtime: &Runtime, x: &Input<'a>) -> Result<Self> {
-        match x.shape() {
-            (0, _) => Err(Error::NoRows),
-            (_, 0) => Err(Error::no_features()),
-            _ => require_finite("X", not_finite(runtime, x)?),
-        }?;
+        check_not_empty(x.shape())?;
+        require_finite("X", not_finite(runtime, x)?)?;
         Ok(match x.precision() {
             Precision::Single => Self::Single(Self::values_of(runtime, x)?),
             Precision::Double => Self::Double(Self::values_of(runtime, x)?),
@@ -201,9 +198,7 @@ impl NearestNeighbors {
 
     fn checked<'a>(&self, x: Option<&Input<'a>>) -> Result<(&Runtime, Option<Packed<'a>>)> {
         let (runtime, expected) = (Runtime::or_global(&self.runtime)?, self.fitted.1.shape().1);
-        match x.map(|x| x.shape().1).filter(|&found| found != expected) {
-            Some(found) => Err(Error::FeatureMismatch { found, expected }),
-            None => Ok((runtime, x.map(|x| Packed::of(runtime, x)).transpose()?)),
-        }
+        x.map_or(Ok(()), |x| check_features(x.shape().1, expected))?;
+        Ok((runtime, x.map(|x| Packed::of(runtime, x)).transpose()?))
     }
 }

@@ -11,7 +11,7 @@ use ndarray::{Array2, AsArray, Ix2};
 use self::kinds::{Affine, ScalerKind};
 use self::sparse::{scale_entries, shifts_zeros};
 use crate::cancellation::Cancellation;
-use crate::error::{Error, NotFinite, Result};
+use crate::error::{Error, NotFinite, Result, check_features};
 use crate::exec::dataset::reduce;
 use crate::exec::{map_on_device, map_on_host};
 use crate::input::{DeviceView, Element, Float, Input, Promoted, host_matrix, precision};
@@ -108,9 +108,7 @@ impl<K: ScalerKind> Scaler<K> {
         features: usize,
         fit: impl FnOnce(&ScalerParams<K>) -> Result<Self>,
     ) -> Result<()> {
-        if features != self.features {
-            return Err(Error::FeatureMismatch { found: features, expected: self.features });
-        }
+        check_features(features, self.features)?;
         let (batch, mut state) = (fit(&self.params)?, self.state.clone());
         K::REDUCTION.merge(self.features, &mut state, &batch.state);
         if !state.iter().all(|number| number.is_finite()) {

@@ -19,8 +19,8 @@ pub fn column_spreads(
     cancellation: &Cancellation<'_>,
 ) -> Result<Vec<(f64, f64)>> {
     check_for_fit(weights)?;
-    let team = (runtime, Workers::new(runtime.threads, cancellation));
-    SparseDataset::run_in(Form::Distinct, team, "StandardScaler.fit", (x, weights), 1, |data| {
+    let executor = (runtime, Workers::new(runtime.threads, cancellation));
+    SparseDataset::run_in(Form::Distinct, executor, "StandardScaler.fit", (x, weights), 1, |data| {
         data.spread(true)
     })
 }
@@ -31,8 +31,8 @@ pub fn column_magnitudes(
     x: &CsrMatrix<'_>,
     cancellation: &Cancellation<'_>,
 ) -> Result<Vec<f64>> {
-    let team = (runtime, Workers::new(runtime.threads, cancellation));
-    SparseDataset::run_in(Form::Distinct, team, "MaxAbsScaler.fit", (x, None), 1, |data| {
+    let executor = (runtime, Workers::new(runtime.threads, cancellation));
+    SparseDataset::run_in(Form::Distinct, executor, "MaxAbsScaler.fit", (x, None), 1, |data| {
         data.magnitudes()
     })
 }

@@ -17,7 +17,7 @@ use super::gpu::{GpuSession, Rows};
 use super::workers::Workers;
 use crate::call::Route;
 use crate::cancellation::Cancellation;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_not_empty};
 use crate::input::Input;
 use crate::planner::Fit;
 use crate::runtime::Runtime;
@@ -116,11 +116,9 @@ pub fn reduce(
     cancellation: &Cancellation<'_>,
 ) -> Result<Vec<f64>> {
     let (rows, features) = x.shape();
-    match (rows, features) {
-        (0, _) => Err(Error::NoRows),
-        (_, 0) => Err(Error::no_features()),
-        _ => check_weights(rows, weights).and_then(|()| check_not_negative(weights)),
-    }?;
+    check_not_empty((rows, features))?;
+    check_weights(rows, weights)?;
+    check_not_negative(weights)?;
     NoMemory::check(features, reduction.state_width(features))?;
     let (values, each) = (rows as f64 * features as f64, reduction.multiply_adds(features) as f64);
     let size = |_: Option<&_>| Fit::of_one_pass(values, x.precision(), each);

@@ -270,7 +270,7 @@ impl<'a> Reviews<'a> {
         placement.because(choice.reason);
         let moves = choice.engine.is_some();
         self.moves_to.set(choice.engine);
-        // The error only unwinds the solver; `Unplaced::run` sees why.
+        // The error only unwinds the solver. `Unplaced::run_from_host` then finds the engine in `moves_to`.
         if moves { Err(Error::Interrupted) } else { Ok(()) }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use ferrolane_kernels::{CsrError, CsrMatrix, CsrRows, Form, NoMemory, Simd, SparseRow};
 
 use super::{each_checked, parts_of, record, split};
-use crate::error::{Error, Result};
+use crate::error::{Result, check_not_empty};
 use crate::exec::workers::Workers;
 use crate::runtime::Runtime;
 
@@ -42,26 +42,27 @@ impl<'a> SparseDataset<'a> {
     /// Checks `x`, runs `fit` on its canonical rows, and records the call. The fit takes about `multiply_adds` for
     /// each entry in a pass, and `weights` has one for each row.
     pub fn run<T>(
-        team: (&Runtime, Workers<'a>),
+        executor: (&Runtime, Workers<'a>),
         method: &'static str,
         input: (&CsrMatrix<'a>, Option<&'a [f64]>),
         multiply_adds: usize,
         fit: impl FnOnce(&Self) -> Result<T>,
     ) -> Result<T> {
-        Self::run_in(Form::Canonical, team, method, input, multiply_adds, fit)
+        Self::run_in(Form::Canonical, executor, method, input, multiply_adds, fit)
     }
 
-    /// The same for rows in this `form`. Only the statistics of columns can do with one that is not canonical.
+    /// Like [`run`](Self::run), with the rows in `form`. Products and column statistics do not need
+    /// canonical rows.
     pub fn run_in<T>(
         form: Form,
-        team: (&Runtime, Workers<'a>),
+        executor: (&Runtime, Workers<'a>),
         method: &'static str,
         input: (&CsrMatrix<'a>, Option<&'a [f64]>),
         multiply_adds: usize,
         fit: impl FnOnce(&Self) -> Result<T>,
     ) -> Result<T> {
         let began = Instant::now();
-        let result = fit(&Self::new(form, team, input, multiply_adds)?)?;
+        let result = fit(&Self::new(form, executor, input, multiply_adds)?)?;
         record(method, input.0.shape().0, began);
         Ok(result)
     }
@@ -74,9 +75,7 @@ impl<'a> SparseDataset<'a> {
         multiply_adds: usize,
     ) -> Result<Self> {
         let ((rows, features), simd) = (x.shape(), runtime.config().simd);
-        if rows == 0 || features == 0 {
-            return Err(if rows == 0 { Error::NoRows } else { Error::no_features() });
-        }
+        check_not_empty((rows, features))?;
         let ranges = parts_of(x, multiply_adds);
         let parts = make_parts(workers, ranges.len(), |index| {
             let rows = ranges[index].clone();
@@ -159,8 +158,11 @@ impl<'a> SparseDataset<'a> {
         let mut total = Vec::new();
         let make = |group: usize| {
             let mut sums = NoMemory::zeroed(len, 1)?;
-            let go_on = |_: &_| self.workers.cancellation.check().is_ok();
-            groups[group].iter().take_while(go_on).try_for_each(|part| add(part, &mut sums))?;
+            let should_continue = |_: &_| self.workers.cancellation.check().is_ok();
+            groups[group]
+                .iter()
+                .take_while(should_continue)
+                .try_for_each(|part| add(part, &mut sums))?;
             Ok(sums)
         };
         self.workers.try_in_order(groups.len(), make, |group, sums| match group {

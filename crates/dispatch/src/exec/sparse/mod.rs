@@ -20,7 +20,7 @@ pub use self::resident::ResidentCsr;
 use super::workers::Workers;
 use crate::call::{self, Call, Reason, Route};
 use crate::cancellation::Cancellation;
-use crate::error::{Error, Result};
+use crate::error::{Result, check_features, check_not_empty};
 use crate::runtime::Runtime;
 
 /// A part has about this many entries: enough to repay waking a thread, and few enough to be read
@@ -86,11 +86,8 @@ pub fn map_sparse<T: bytemuck::Zeroable + Send>(
     cancellation: &Cancellation<'_>,
 ) -> Result<Vec<T>> {
     let (began, (rows, found), outputs) = (Instant::now(), x.shape(), op.outputs());
-    match op.features() {
-        expected if found != expected => Err(Error::FeatureMismatch { found, expected }),
-        _ if rows == 0 => Err(Error::NoRows),
-        _ => Ok(()),
-    }?;
+    check_features(found, op.features())?;
+    check_not_empty((rows, found))?;
     let (mut out, parts) = (NoMemory::zeroed(rows, outputs)?, parts_of(x, op.multiply_adds()));
     let shares = split(&mut out, parts.iter().map(|rows| rows.len() * outputs));
     let workers = Workers::new(runtime.threads, cancellation);

@@ -153,12 +153,12 @@ impl Workers<'_> {
     /// Takes all of `design` into `qr`, which is meaningless after an error.
     pub fn absorb(&self, qr: &mut StreamingQr, design: &DesignMatrix<'_>) -> Result<()> {
         let ((height, width), rows) = (qr.0.shape(), design.shape().0);
-        let go_on = || self.cancellation.check().is_ok();
+        let should_continue = || self.cancellation.check().is_ok();
         // Threads that have no triangle of their own share the updates of another's.
         let sharing = |parts: usize| Parallelism {
             threads: (self.threads / parts).max(1),
             run: threads::run,
-            go_on: &go_on,
+            should_continue: &should_continue,
         };
         // A merge costs as much as absorbing a third of the triangle's height in rows.
         let worthwhile = rows / (4 * height).max(TRIANGLE_WORK / (height * width));

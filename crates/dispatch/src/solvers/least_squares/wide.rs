@@ -109,11 +109,11 @@ impl Dual<'_> {
     fn by_reflections(&mut self) -> Result<Solution> {
         let (design, workers, (features, rows)) = (self.design, self.workers, self.design.shape());
         let groups = runs(features, (4 * features * rows).isqrt());
-        let go_on = || workers.cancellation.check().is_ok();
+        let should_continue = || workers.cancellation.check().is_ok();
         let parallelism = Parallelism {
             threads: (workers.threads / groups.len()).max(1),
             run: threads::run,
-            go_on: &go_on,
+            should_continue: &should_continue,
         };
         let factor =
             |group: usize| Reflections::of(design.rows(groups[group].clone())?, 0.0, parallelism);

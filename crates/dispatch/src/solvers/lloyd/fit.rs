@@ -14,7 +14,7 @@ use super::seeding::Start;
 use crate::call::{Reason, Route};
 use crate::cancellation::Cancellation;
 use crate::config::Device;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_features};
 use crate::exec::dataset::{Dataset, HostRows, Unplaced};
 use crate::exec::gpu::{GpuSession, Growing, Rows};
 use crate::exec::workers::Workers;
@@ -78,9 +78,7 @@ pub fn finish(
 ) -> Result<Clustering> {
     let ((rows, features), precision) = (x.shape(), x.precision());
     check_shape(rows, features, 1)?;
-    if features != centres.features() {
-        return Err(Error::FeatureMismatch { found: features, expected: centres.features() });
-    }
+    check_features(features, centres.features())?;
     let shape = Shape { rows, features, precision, clusters: centres.count() };
     let size = |gpu: Option<&_>| shape.size(Steps { passes: 1, seeds: 0 }, gpu);
     let label = |data: &Dataset<'_>| {
@@ -112,9 +110,7 @@ pub fn fit_batches(
     let (mut rows, mut features) = (0, None);
     each_batch(&mut |batch| {
         let expected = *features.get_or_insert(batch.cols());
-        if batch.cols() != expected {
-            return Err(Error::FeatureMismatch { found: batch.cols(), expected });
-        }
+        check_features(batch.cols(), expected)?;
         if let Some(session) = session.as_ref().filter(|_| rows == 0 && expected > 0) {
             on_gpu = Growing::new(session, precision, expected).ok();
         }

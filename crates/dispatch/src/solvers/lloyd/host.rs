@@ -170,12 +170,8 @@ impl<'a> OnHost<'a> {
     ) {
         let (mut distances, mut sum) = (vec![0.0; labels.len()], ExactSum::default());
         pass::measure(self.data.simd, x, centres, labels, Output::new(&mut distances));
-        (first..).zip(distances).for_each(|(row, distance)| sum.add(self.weight(row) * distance));
+        sum.add_weighted(&distances, self.data.weights.map(|all| &all[first..]));
         lock(total).merge(&sum);
-    }
-
-    fn weight(&self, row: usize) -> f64 {
-        self.data.weights.map_or(1.0, |weights| weights[row])
     }
 }
 

@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 
+use ferrolane_kernels::cpu::threads;
 use ferrolane_kernels::ops::kmeans::{Centres, squared_distance};
 use ferrolane_kernels::{NoMemory, NonFinite, Precision};
 
@@ -182,17 +183,17 @@ impl<'a> Runs<'a> {
                 }
             }
 
-            let mut values = means(&sums, plan.clusters, origin)?;
-            let last =
-                Move { shift: squared_distance(&values, centres.values()), is_settled, inertia };
+            let threads = passes.threads_for_centres(plan.clusters);
+            let (mut values, shift) = means(&sums, centres, origin, threads)?;
+            let last = Move { shift, is_settled, inertia };
             let has_converged = last.converges(iteration, tolerance);
             if (has_converged || iteration + 1 == plan.max_iter)
                 && !has_relocated
                 && let Some(sums) = passes.sum_afresh(origin)?
             {
-                values = means(&sums, plan.clusters, origin)?;
+                values = means(&sums, centres, origin, threads)?.0;
             }
-            let moved = moved_to(centres, values)?;
+            let moved = centres.moved_to(values);
             position.previous =
                 Some(std::mem::replace(&mut position.centres, moved)).filter(|_| !has_converged);
             (position.iterations, position.has_converged) = (iteration + 1, has_converged);
@@ -294,22 +295,37 @@ fn summarise(features: Vec<Spread>) -> Result<Summary> {
 
 pub fn moved_to(centres: &Centres, values: Vec<f64>) -> Result<Centres> {
     if NonFinite::among(&values).any() {
-        return Err(Error::Invalid("the centers overflow; scale X or the weights down".into()));
+        return Err(Error::centres_overflow());
     }
     Ok(centres.moved_to(values))
 }
 
-/// Each cluster's weighted mean. An empty cluster gets that of the heaviest.
-fn means(sums: &ClusterSums, clusters: usize, origin: &[f64]) -> Result<Vec<f64>> {
+/// Each cluster's weighted mean, and the sum of the squared distances from the `old` centres to those.
+/// An empty cluster gets the mean of the heaviest. Fails if a mean overflows.
+fn means(
+    sums: &ClusterSums,
+    old: &Centres,
+    origin: &[f64],
+    threads: usize,
+) -> Result<(Vec<f64>, f64)> {
+    let (clusters, features) = (old.count(), origin.len());
     let by_weight = |a: &usize, b: &usize| sums.weight(*a).total_cmp(&sums.weight(*b));
     let heaviest = (0..clusters).rev().max_by(by_weight).unwrap_or_default();
-    let mut means = NoMemory::zeroed(clusters, origin.len())?;
-    for (cluster, mean) in means.chunks_exact_mut(origin.len()).enumerate() {
+    let mut means = NoMemory::zeroed(clusters, features)?;
+    let mut shifts = NoMemory::zeroed::<f64>(clusters, 1)?;
+    let each_cluster = means.chunks_exact_mut(features).zip(&mut shifts).enumerate();
+    threads::each(threads, each_cluster, |(cluster, (mean, shift))| {
         let source = if sums.weight(cluster) > 0.0 { cluster } else { heaviest };
         let weight = sums.weight(source);
         for ((mean, origin), sum) in mean.iter_mut().zip(origin).zip(sums.offsets(source)) {
             *mean = origin + sum / weight;
         }
+        *shift = squared_distance(mean, &old.values()[cluster * features..][..features]);
+    });
+    let shift: f64 = shifts.iter().sum();
+    // A finite shift shows that every mean is finite, which spares a pass over them.
+    if !shift.is_finite() && NonFinite::among(&means).any() {
+        return Err(Error::centres_overflow());
     }
-    Ok(means)
+    Ok((means, shift))
 }

@@ -15,6 +15,11 @@ pub trait Passes {
     /// The number of rows and of features.
     fn shape(&self) -> (usize, usize);
 
+    /// The threads that are worth waking for a step over this many centres' values.
+    fn threads_for_centres(&self, _clusters: usize) -> usize {
+        1
+    }
+
     /// The values of these rows, one row after another.
     fn rows_at(&self, rows: &[usize]) -> Result<Vec<f64>>;
 
@@ -75,7 +80,7 @@ pub struct Move {
     pub shift: f64,
     /// Whether no label differs from the iteration before.
     pub is_settled: bool,
-    /// That of the centres before they moved, if it was asked for.
+    /// The inertia before the centres moved, if it was asked for.
     pub inertia: Option<f64>,
 }
 

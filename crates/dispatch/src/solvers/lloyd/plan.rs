@@ -5,7 +5,7 @@ use ferrolane_kernels::ops::kmeans::MAX_CENTRES;
 
 use super::relocation::ChooseFarthest;
 use super::seeding::Start;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_not_empty};
 
 /// The iterations that a run is expected to take, when choosing its route.
 const USUAL_ITERATIONS: usize = 30;
@@ -70,9 +70,8 @@ impl Plan<'_> {
 
 /// Fails unless rows of this shape can be put in this many `clusters`.
 pub fn check_shape(rows: usize, features: usize, clusters: usize) -> Result<()> {
+    check_not_empty((rows, features))?;
     Err(Error::Invalid(match () {
-        () if rows == 0 => return Err(Error::NoRows),
-        () if features == 0 => return Err(Error::no_features()),
         () if !(1..=MAX_CENTRES).contains(&clusters) => {
             format!("n_clusters is {clusters}, but must be from 1 to {MAX_CENTRES}")
         }

@@ -3,7 +3,7 @@
 use ferrolane_kernels::ops::kmeans::pass::{self, Removed};
 use ferrolane_kernels::{HostMatrix, NoMemory, Output};
 
-use super::skipping::Move;
+use super::skipping::LabelChange;
 use crate::error::Result;
 use crate::exec::dataset::{HostRows, RUN_BYTES};
 
@@ -32,7 +32,7 @@ impl RunningSums {
     pub fn after(
         mut self,
         data: &HostRows<'_>,
-        moves: &[Move],
+        moves: &[LabelChange],
         labels: &[i32],
         origin: &[f64],
     ) -> Result<Option<Self>> {
@@ -47,7 +47,7 @@ impl RunningSums {
             self.values.chunks_mut(clusters * width).zip(self.removed.chunks_mut(clusters));
         workers.try_each(shares.enumerate(), |(task, (sums, removed))| {
             let own = (task * clusters) as i32..(task * clusters + removed.len()) as i32;
-            let transfers = moves.iter().flat_map(|&Move { row, from }| {
+            let transfers = moves.iter().flat_map(|&LabelChange { row, from }| {
                 let weight = weights.map_or(1.0, |weights| weights[row]);
                 [(row, from, -weight), (row, labels[row], weight)]
             });

@@ -59,7 +59,7 @@ impl Start {
         Ok(Centres::new(values, features.len()))
     }
 
-    /// The same as rows of the data.
+    /// The indices of the rows that become the starting centres. Fails for `Start::Centres`.
     pub(super) fn rows(
         self,
         data: &mut dyn Passes,
@@ -119,7 +119,8 @@ impl PlusPlus<'_> {
             seeding.keep(best)?;
             let draw = |share: &f64| {
                 let potential = |block: usize| by_block[(block, best)];
-                let (block, target) = reach(0..by_block.nrows(), share * total, potential);
+                let (block, target) =
+                    search_cumulative(0..by_block.nrows(), share * total, potential);
                 Draw { block, target }
             };
             candidates = seeding.locate(&uniform.iter().map(draw).collect::<Vec<_>>())?;
@@ -139,13 +140,17 @@ impl Draw {
     pub(super) fn row(&self, first_row: usize, closest: &[f64], weights: Option<&[f64]>) -> usize {
         let potential =
             |row: usize| weights.map_or(1.0, |weights| weights[row]) * closest[row - first_row];
-        reach(first_row..first_row + closest.len(), self.target, potential).0
+        search_cumulative(first_row..first_row + closest.len(), self.target, potential).0
     }
 }
 
 /// The first index at which the running sum of `share` reaches `target`, or else the last; and how
 /// much of `target` was left before it.
-fn reach(indices: Range<usize>, mut target: f64, share: impl Fn(usize) -> f64) -> (usize, f64) {
+fn search_cumulative(
+    indices: Range<usize>,
+    mut target: f64,
+    share: impl Fn(usize) -> f64,
+) -> (usize, f64) {
     let last = indices.end - 1;
     for index in indices.start..last {
         if share(index) >= target {
@@ -179,7 +184,10 @@ impl Random {
     pub fn plus_plus(&mut self, rows: usize, weights: Option<&[f64]>, clusters: usize) -> Start {
         let first = match weights {
             Some(weights) => {
-                reach(0..rows, self.uniform() * weights.iter().sum::<f64>(), |row| weights[row]).0
+                search_cumulative(0..rows, self.uniform() * weights.iter().sum::<f64>(), |row| {
+                    weights[row]
+                })
+                .0
             }
             None => (self.uniform() * rows as f64) as usize,
         };

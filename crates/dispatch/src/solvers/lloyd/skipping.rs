@@ -27,7 +27,7 @@ struct Shares {
 
 /// A row whose label has changed.
 #[derive(Clone, Copy)]
-pub struct Move {
+pub struct LabelChange {
     pub row: usize,
     pub from: i32,
 }
@@ -56,7 +56,7 @@ impl Skipping {
         data: &HostRows<'_>,
         centres: &Centres,
         labels: &mut [i32],
-    ) -> Result<Option<Vec<Move>>> {
+    ) -> Result<Option<Vec<LabelChange>>> {
         let (x, drifts) = (data.x, self.drifts(data, centres)?);
         self.centres.copy_from_slice(centres.values());
         let op = centres.single_use_op(x.precision(), x.rows());
@@ -123,7 +123,7 @@ struct Part<'a> {
     labels: &'a mut [i32],
     bounds: &'a mut [DistanceBounds],
     /// `None` once half the rows have moved.
-    moves: &'a mut Option<Vec<Move>>,
+    moves: &'a mut Option<Vec<LabelChange>>,
 }
 
 impl Part<'_> {
@@ -175,7 +175,7 @@ impl Part<'_> {
             self.bounds[row] = if is_repeated { DistanceBounds::UNKNOWN } else { bounds };
             let from = std::mem::replace(&mut self.labels[row], label);
             if let Some(moves) = self.moves.as_mut().filter(|_| from != label) {
-                moves.push(Move { row: self.first_row + row, from });
+                moves.push(LabelChange { row: self.first_row + row, from });
             }
         }
         self.moves.take_if(|moves| moves.len() > self.labels.len() / 2);

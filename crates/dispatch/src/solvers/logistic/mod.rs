@@ -15,7 +15,7 @@ use ferrolane_kernels::{
 use self::gpu::GpuPasses;
 use crate::call::Route;
 use crate::cancellation::Cancellation;
-use crate::error::{Error, Result, require_finite};
+use crate::error::{Error, Result, check_not_empty, require_finite};
 use crate::exec::dataset::{Dataset, HostRows, Pass, Unplaced};
 use crate::exec::sparse::SparseDataset;
 use crate::exec::workers::Workers;
@@ -64,7 +64,7 @@ pub struct Classification<'a> {
     pub targets: Targets<'a>,
     /// The number of classes.
     pub classes: usize,
-    /// That of the products with dense rows. It is raised to the precision of the rows.
+    /// The precision of the products with dense rows. Float64 rows raise it to float64.
     pub precision: Precision,
     /// About how many passes there will be.
     pub passes: usize,
@@ -101,10 +101,10 @@ impl Classification<'_> {
         let x = match self.x {
             Features::Dense(x) => x,
             Features::Sparse(x) => {
-                let team = (runtime, workers);
+                let executor = (runtime, workers);
                 return SparseDataset::run_in(
                     Form::AsStored,
-                    team,
+                    executor,
                     METHOD,
                     (x, None),
                     2 * scores,
@@ -142,9 +142,7 @@ impl Classification<'_> {
 
     fn check(&self) -> Result<()> {
         let ((rows, features), labels) = (self.x.shape(), self.targets.labels);
-        if rows == 0 || features == 0 {
-            return Err(if rows == 0 { Error::NoRows } else { Error::no_features() });
-        }
+        check_not_empty((rows, features))?;
         let last = labels.iter().max().map_or(0, |&last| last as usize);
         if labels.len() != rows || self.classes < 2 || last >= self.classes {
             return Err(Error::Invalid(format!(

@@ -36,9 +36,7 @@ impl MiniBatchSteps {
         let features = centres.len().checked_div(counts.len()).unwrap_or(0);
         check_shape(counts.len(), features, counts.len())?;
         if centres.len() != counts.len() * features || !batch.len().is_multiple_of(features) {
-            return Err(Error::Invalid(
-                "the batch, the centers and the counts do not suit each other".into(),
-            ));
+            return Err(mismatched_batch());
         }
         let x = HostMatrix::of_bytes(bytemuck::cast_slice(batch), precision::<F, f32>(), features);
         check_weights(x.rows(), weights)?;
@@ -59,15 +57,14 @@ impl MiniBatchSteps {
         );
         on_host(runtime, "a step of MiniBatchKMeans", &*op, &x, sink, cancellation)?;
         pass::measure(runtime.config().simd, &x, current, &labels, Output::new(&mut distances));
-        let (weight, mut inertia) =
-            (|row: usize| weights.map_or(1.0, |weights| weights[row]), ExactSum::default());
-        distances
-            .iter()
-            .enumerate()
-            .for_each(|(row, distance)| inertia.add(weight(row) * distance));
-        update(batch, &labels, |row| F::from_f64(weight(row)), centres, counts);
-        Ok(inertia.value())
+        let weight = |row: usize| F::from_f64(weights.map_or(1.0, |weights| weights[row]));
+        update(batch, &labels, weight, centres, counts);
+        Ok(ExactSum::weighted(&distances, weights))
     }
+}
+
+fn mismatched_batch() -> Error {
+    Error::Invalid("the batch, the centers and the counts do not suit each other".into())
 }
 
 /// The sum of two `f32`s rounds the same way through `f64`, and so does their product.

@@ -7,9 +7,9 @@ use ferrolane_kernels::cpu::sparse::{ByFeature, dot};
 use ferrolane_kernels::ops::kmeans::{Measure, Norms};
 use ferrolane_kernels::{CsrMatrix, CsrRows, DoubleDouble, ExactSum, Form, NoMemory, Simd};
 
-use super::{add, multiply};
+use super::{add, mismatched_batch, multiply};
 use crate::cancellation::Cancellation;
-use crate::error::{Error, Result};
+use crate::error::{Error, NotFinite, Result, check_not_empty};
 use crate::exec::workers::Workers;
 use crate::input::Float;
 use crate::runtime::Runtime;
@@ -35,12 +35,11 @@ pub fn step<F: Float>(
     cancellation: &Cancellation<'_>,
 ) -> Result<f64> {
     let ((rows, features), clusters) = (batch.shape(), counts.len());
+    check_not_empty((rows, features))?;
     check_shape(clusters, features, clusters)?;
     check_weights(rows, weights)?;
     if clusters.checked_mul(features) != Some(centres.len()) {
-        return Err(Error::Invalid(
-            "the batch, the centers and the counts do not suit each other".into(),
-        ));
+        return Err(mismatched_batch());
     }
     let entries = batch.entries_before(rows);
     let threads = (clusters * (features + entries) / WORK_PER_THREAD).clamp(1, runtime.threads);
@@ -51,7 +50,7 @@ pub fn step<F: Float>(
         *squares = DoubleDouble::sum_of_squares(centre);
     })?;
     if !squares.iter().all(|sum| sum.rounded().is_finite()) {
-        return Err(Error::Invalid("the centers overflow; scale X or the weights down".into()));
+        return Err(Error::centres_overflow());
     }
     let measure = Measure { values: &*centres, features, norms: &Norms::new(squares) };
     let element = |feature: usize, centre: usize| centres[centre * features + feature].into();
@@ -61,12 +60,16 @@ pub fn step<F: Float>(
 
     let weight = |row: usize| weights.map_or(1.0, |weights| weights[row]);
     let (height, mut runs) = (RUN_PRODUCTS.div_ceil(clusters), Vec::new());
-    let (mut members, mut inertia) = (vec![Vec::new(); clusters], ExactSum::default());
+    let (mut members, mut distances) = (vec![Vec::new(); clusters], NoMemory::zeroed(rows, 1)?);
     for first in (0..rows).step_by(height) {
         let x = batch.load(first..rows.min(first + height), Form::Canonical)?;
+        let overflows = |(_, value): (usize, f64)| F::from_f64(value).into().is_infinite();
+        if x.iter().any(|row| row.entries().any(overflows)) {
+            return Err(Error::NotFinite { what: "X", kind: NotFinite::Infinity });
+        }
         let products = products(&x, &measure, by_feature.as_ref(), runtime.config().simd, workers)?;
         measure.each_nearest(&x, &products, |index, row, label| {
-            inertia.add(weight(first + index) * measure.squared_distance(row, label));
+            distances[first + index] = measure.squared_distance(row, label);
             members[label].push(first + index);
         });
         runs.push(x);
@@ -91,7 +94,7 @@ pub fn step<F: Float>(
             }
         },
     )?;
-    Ok(inertia.value())
+    Ok(ExactSum::weighted(&distances, weights))
 }
 
 /// The product of each row with each centre, as `[row][centre]`.

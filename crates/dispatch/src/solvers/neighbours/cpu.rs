@@ -54,7 +54,7 @@ pub fn answer(
     let parts = if can_merge { (workers.threads / chunks.len().max(1)).max(1) } else { 1 };
 
     let scan = index.is_none().then(|| Scan::new(train)).transpose()?;
-    let go_on = || workers.cancellation.check().is_ok();
+    let should_continue = || workers.cancellation.check().is_ok();
     let merged: Vec<Mutex<(usize, Vec<Answer>)>> =
         chunks.iter().map(|_| Mutex::default()).collect();
     workers.try_each(0..chunks.len() * parts, |task| {
@@ -62,18 +62,20 @@ pub fn answer(
         let share_of = |len: usize| len * part / parts..len * (part + 1) / parts;
         let mut queries = Queries::new(&asked.x, rows, asked.is_training, &search.question)?;
         match (index, &scan) {
-            (Some(CpuIndex::Tree(tree)), _) => _ = tree.search(search, &mut queries, &go_on),
+            (Some(CpuIndex::Tree(tree)), _) => {
+                _ = tree.search(search, &mut queries, &should_continue)
+            }
             (Some(CpuIndex::Shards(cells, shards)), _) => {
                 search_shards(
                     (cells, shards),
                     share_of(shards.len()),
                     search,
                     &mut queries,
-                    &go_on,
+                    &should_continue,
                 )?;
             }
             (None, scan) => scan.iter().try_for_each(|scan| {
-                scan.run(search, share_of(train.rows()), &mut queries, &go_on)
+                scan.run(search, share_of(train.rows()), &mut queries, &should_continue)
             })?,
         }
         search.finish(&mut queries)?;
@@ -96,7 +98,7 @@ fn search_shards(
     some: std::ops::Range<usize>,
     search: &Search<'_>,
     queries: &mut Queries,
-    go_on: &dyn Fn() -> bool,
+    should_continue: &dyn Fn() -> bool,
 ) -> Result<(), NoMemory> {
     let (count, gaps) = (queries.answers.len(), cells.partition.gaps(search.simd, queries)?);
     let gaps_to = |shard: usize| &gaps[cells.shards[shard].0 * count..][..count];
@@ -104,7 +106,7 @@ fn search_shards(
     order.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut chosen = Vec::with_capacity(count);
     for is_home in [true, false] {
-        for &(_, shard) in order.iter().take_while(|_| go_on()) {
+        for &(_, shard) in order.iter().take_while(|_| should_continue()) {
             let each = (0..).zip(gaps_to(shard).iter().zip(&queries.answers));
             let in_reach =
                 each.filter(|&(_, (&gap, answer))| (gap == 0.0) == is_home && gap <= answer.limit);

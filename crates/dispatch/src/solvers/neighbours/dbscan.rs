@@ -55,8 +55,8 @@ pub fn dbscan(
     }
     let searcher = Searcher::new(runtime, (x, features), density.metric, cancellation)?;
     check_weights(searcher.shape.0, weights)?;
-    let team = (runtime, Workers::new(runtime.threads, cancellation));
-    searcher.run(team, ("DBSCAN.fit", began), (x, searcher.shape.0), |call| {
+    let executor = (runtime, Workers::new(runtime.threads, cancellation));
+    searcher.run(executor, ("DBSCAN.fit", began), (x, searcher.shape.0), |call| {
         cluster(call, weights, density)
     })
 }

@@ -66,7 +66,7 @@ pub fn answer(
         .min((BATCH_NEIGHBOURS / kept).next_multiple_of(PANEL));
     let outcome = on_gpu.each_batch(height.max(PANEL), sink);
     // No kernel may outlive the tables, which belong to another stream.
-    session.stream.synchronize().or_else(|_| session.stream.synchronize())?;
+    session.stream.synchronize_with_retry()?;
     outcome?;
     if let (Goal::Join(sets), Some(mut parents)) = (goal, parents) {
         on_gpu.parents.as_slice().copy_to_host(&mut parents)?;

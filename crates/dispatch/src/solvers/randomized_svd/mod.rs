@@ -71,11 +71,11 @@ pub fn decompose(
     }
     NoMemory::check(rows.max(features), width)?;
     Workers::for_linear_algebra(runtime.threads, cancellation, |workers| {
-        let (team, method) = ((runtime, workers), "TruncatedSVD.fit");
-        SparseDataset::run(team, method, (x, None), width, |by_row| {
+        let (executor, method) = ((runtime, workers), "TruncatedSVD.fit");
+        SparseDataset::run(executor, method, (x, None), width, |by_row| {
             let transposed = by_row.transposed()?;
             let (vectors, mut singular_values) = SparseDataset::run(
-                team,
+                executor,
                 method,
                 (&transposed.view()?, None),
                 width,

@@ -126,7 +126,8 @@ pub trait Vectorised<T> {
     fn run<V: Vector<T = T>>(self) -> Self::Output;
 }
 
-/// `f32` or `f64`. Only [`Simd::run`] may name the vector types, which is what makes them safe.
+/// `f32` or `f64`. Only [`Simd::run`] may name the AVX vector types, since it has detected their
+/// features. `Portable` is safe anywhere.
 pub trait Real:
     Scalar
     + PartialOrd

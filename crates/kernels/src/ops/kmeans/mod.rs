@@ -153,7 +153,12 @@ impl Centres {
 
     /// The centres in the form that sparse rows are measured against.
     pub fn for_sparse_rows(&self) -> Result<SparseCentres<'_>, NoMemory> {
-        Ok(self.for_sparse_rows.get_or_try_init(|| ForSparseRows::new(self))?.with(self))
+        self.for_sparse_rows_on(1)
+    }
+
+    /// Like [`for_sparse_rows`](Self::for_sparse_rows). The first call prepares them on `threads`.
+    pub fn for_sparse_rows_on(&self, threads: usize) -> Result<SparseCentres<'_>, NoMemory> {
+        Ok(self.for_sparse_rows.get_or_try_init(|| ForSparseRows::new(self, threads))?.with(self))
     }
 
     fn request(

@@ -82,7 +82,7 @@ impl DesignMatrix<'_> {
     ) -> Result<(), NoMemory> {
         let (columns, mut buffer) = (qr.0.ncols(), Vec::new());
         let height = (QR_TILE_ELEMENTS / columns).clamp(QR_TILE_ROWS.0, QR_TILE_ROWS.1);
-        for rows in tiles(rows, height).take_while(|_| (parallelism.go_on)()) {
+        for rows in tiles(rows, height).take_while(|_| (parallelism.should_continue)()) {
             qr.absorb(self.load(rows, 0..columns, true, &mut buffer)?, parallelism)?;
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! The passes of a linear fit over its samples, in `f64`.
 //!
-//! A fit reads its samples as one [`DesignMatrix`] matrix, and reduces that to its Gram matrix or to the
+//! A fit reads its samples as one [`DesignMatrix`], and reduces that to its Gram matrix or to the
 //! triangle of its QR factorisation. `ferrolane-linalg` then solves through either.
 
 mod design_matrix;

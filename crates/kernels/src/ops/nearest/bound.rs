@@ -74,7 +74,7 @@ pub struct Bound {
 #[derive(Clone, Copy, Debug)]
 pub struct Ruler {
     pub bound: Bound,
-    /// That of the points' frame.
+    /// The power of two by which the frame scales rows.
     pub scale: f64,
 }
 

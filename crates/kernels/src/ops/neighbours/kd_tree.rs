@@ -132,14 +132,14 @@ impl KdTree {
         &self.rows[..self.rows.partition_point(|&row| row != NO_ROW)]
     }
 
-    /// Offers the queries the rows in reach, while `go_on` holds. Returns how many rows it has measured.
+    /// Offers the queries the rows in reach, while `should_continue` holds. Returns how many rows it has measured.
     pub fn search(
         &self,
         search: &Search<'_>,
         queries: &mut Queries,
-        go_on: &dyn Fn() -> bool,
+        should_continue: &dyn Fn() -> bool,
     ) -> usize {
-        search.simd.run(Walk { tree: self, search, queries, go_on })
+        search.simd.run(Walk { tree: self, search, queries, should_continue })
     }
 
     /// Fills in the boxes under the node of these `leaves`, and returns its own.
@@ -222,7 +222,7 @@ struct Walk<'a> {
     tree: &'a KdTree,
     search: &'a Search<'a>,
     queries: &'a mut Queries,
-    go_on: &'a dyn Fn() -> bool,
+    should_continue: &'a dyn Fn() -> bool,
 }
 
 impl Vectorised<f64> for Walk<'_> {
@@ -230,11 +230,11 @@ impl Vectorised<f64> for Walk<'_> {
 
     #[inline(always)]
     fn run<V: Vector<T = f64>>(self) -> usize {
-        let Self { tree, search, queries, go_on } = self;
+        let Self { tree, search, queries, should_continue } = self;
         let (features, mut padded, mut measured) = (tree.features, [0.0; 2 * UNIT], 0);
         // The farther children that are still to be visited, each with its gap.
         let mut waiting = Vec::new();
-        for (query, answer) in queries.each(features).take_while(|_| go_on()) {
+        for (query, answer) in queries.each(features).take_while(|_| should_continue()) {
             padded[..features].copy_from_slice(query);
             waiting.push((0.0, 0..tree.rows.len() / LEAF));
             while let Some((mut gap, mut leaves)) = waiting.pop() {

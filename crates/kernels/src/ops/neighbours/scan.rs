@@ -39,21 +39,22 @@ impl Scan {
         })))
     }
 
-    /// Offers the queries those of these training `rows` that may be in reach, while `go_on` holds.
+    /// Offers the queries those of these training `rows` that may be in reach, while `should_continue` holds.
     pub fn run(
         &self,
         search: &Search<'_>,
         rows: Range<usize>,
         queries: &mut Queries,
-        go_on: &dyn Fn() -> bool,
+        should_continue: &dyn Fn() -> bool,
     ) -> Result<(), NoMemory> {
         match &self.0 {
             Some((frame, ruler)) => {
-                search.simd.run(Sweep { search, frame, ruler, rows, queries, go_on })
+                search.simd.run(Sweep { search, frame, ruler, rows, queries, should_continue })
             }
             None => {
                 let rows = rows.start as u32..rows.end as u32;
-                rows.take_while(|_| go_on()).for_each(|row| search.measure_each(queries, row));
+                rows.take_while(|_| should_continue())
+                    .for_each(|row| search.measure_each(queries, row));
                 Ok(())
             }
         }
@@ -77,7 +78,7 @@ struct Sweep<'a> {
     ruler: &'a Ruler,
     rows: Range<usize>,
     queries: &'a mut Queries,
-    go_on: &'a dyn Fn() -> bool,
+    should_continue: &'a dyn Fn() -> bool,
 }
 
 impl Vectorised<f32> for Sweep<'_> {
@@ -85,7 +86,7 @@ impl Vectorised<f32> for Sweep<'_> {
 
     #[inline(always)]
     fn run<V: Vector<T = f32>>(self) -> Self::Output {
-        let Self { search, frame, ruler, rows, queries, go_on } = self;
+        let Self { search, frame, ruler, rows, queries, should_continue } = self;
         let (features, error) = (search.train.features, ruler.bound.candidate_error);
         let (stride, count) = (features.next_multiple_of(MAX_LANES), queries.answers.len());
         let reach = |limit: f64, norm: f32| match ruler.reach(limit, norm) {
@@ -109,7 +110,7 @@ impl Vectorised<f32> for Sweep<'_> {
         let height = (TILE_VALUES / stride).max(1).next_multiple_of(TOGETHER);
         let (mut tile, mut row) =
             (Scratch::try_new(height, stride)?, NoMemory::zeroed(features, 1)?);
-        for first in rows.clone().step_by(height).take_while(|_| go_on()) {
+        for first in rows.clone().step_by(height).take_while(|_| should_continue()) {
             let some = first..rows.end.min(first + height);
             for (index, point) in some.clone().zip(tile.as_mut_slice().chunks_exact_mut(stride)) {
                 search.train.read(index, &mut row);

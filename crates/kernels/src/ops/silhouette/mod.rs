@@ -55,14 +55,20 @@ impl Clusters<'_> {
         self.values.precision()
     }
 
-    /// Those of each row of one block. They are meaningless if `go_on` has failed.
-    pub fn means(&self, simd: Simd, block: usize, go_on: &dyn Fn() -> bool) -> [Means; BLOCK_ROWS] {
+    /// The mean distances of each row of one block. They are meaningless once `should_continue` has
+    /// returned false.
+    pub fn means(
+        &self,
+        simd: Simd,
+        block: usize,
+        should_continue: &dyn Fn() -> bool,
+    ) -> [Means; BLOCK_ROWS] {
         match self.values {
             Values::Single(all) => {
-                simd.run(Walk { clusters: self, values: all.as_chunks().0, block, go_on })
+                simd.run(Walk { clusters: self, values: all.as_chunks().0, block, should_continue })
             }
             Values::Double(all) => {
-                simd.run(Walk { clusters: self, values: all.as_chunks().0, block, go_on })
+                simd.run(Walk { clusters: self, values: all.as_chunks().0, block, should_continue })
             }
         }
     }
@@ -72,7 +78,7 @@ struct Walk<'a, T> {
     clusters: &'a Clusters<'a>,
     values: &'a [[T; BLOCK_ROWS]],
     block: usize,
-    go_on: &'a dyn Fn() -> bool,
+    should_continue: &'a dyn Fn() -> bool,
 }
 
 impl<T: Real> Vectorised<T> for Walk<'_, T> {
@@ -80,13 +86,13 @@ impl<T: Real> Vectorised<T> for Walk<'_, T> {
 
     #[inline(always)]
     fn run<V: Vector<T = T>>(self) -> Self::Output {
-        let Self { clusters, values, block, go_on } = self;
+        let Self { clusters, values, block, should_continue } = self;
         let mut means = [Means { own: f64::NAN, nearest: f64::INFINITY }; BLOCK_ROWS];
         let mut first = 0;
         for &end in clusters.ends {
             let (members, mut sums) = (first..end as usize, [0.0; BLOCK_ROWS]);
             // Sums in `T` cover at most one block of other rows, and then move to `f64`.
-            while first < members.end && go_on() {
+            while first < members.end && should_continue() {
                 let others = first % BLOCK_ROWS
                     ..(members.end - first / BLOCK_ROWS * BLOCK_ROWS).min(BLOCK_ROWS);
                 let blocks = [block, first / BLOCK_ROWS]

@@ -8,10 +8,9 @@ use ferrolane_kernels::ops::kmeans::Centres;
 use ferrolane_kernels::ops::kmeans::sparse_gpu::{
     BLOCK_ROWS, Report, SparsePass, fixed_point_unit,
 };
-use ferrolane_kernels::{NoMemory, Precision};
+use ferrolane_kernels::{ExactSum, NoMemory, Precision};
 use ndarray::Array2;
 
-use super::total_inertia;
 use crate::error::Result;
 use crate::exec::gpu::GpuSession;
 use crate::exec::sparse::{ResidentCsr, SparseDataset};
@@ -164,7 +163,7 @@ impl InPlace for OnGpu<'_> {
             return Ok(None);
         }
         std::mem::swap(&mut self.centres, &mut self.spare);
-        let inertia = || self.distances().map(|each| total_inertia(&each, self.data.weights));
+        let inertia = || self.distances().map(|each| ExactSum::weighted(&each, self.data.weights));
         Ok(Some(Move {
             shift: report.shifts.iter().sum(),
             is_settled: report.changed == 0.0,

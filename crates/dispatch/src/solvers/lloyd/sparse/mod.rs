@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use ferrolane_kernels::ops::kmeans::Centres;
 use ferrolane_kernels::ops::kmeans::sparse_gpu::kernels_for_fit;
-use ferrolane_kernels::{CsrMatrix, ExactSum, Form, NoMemory, Precision};
+use ferrolane_kernels::{CsrMatrix, Form, NoMemory, Precision};
 
 use self::gpu::OnGpu;
 use self::passes::OnSparse;
@@ -19,7 +19,7 @@ use super::plan::{Plan, Steps, check_shape};
 use super::seeding::Start;
 use crate::call::{Reason, Route};
 use crate::cancellation::Cancellation;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_features};
 use crate::exec::dataset::{Placement, Unplaced};
 use crate::exec::sparse::SparseDataset;
 use crate::exec::workers::Workers;
@@ -103,15 +103,6 @@ fn size_of_fit(data: &SparseDataset<'_>, clusters: usize, steps: Steps) -> Fit {
     }
 }
 
-/// The weighted sum of the rows' squared `distances`.
-fn total_inertia(distances: &[f64], weights: Option<&[f64]>) -> f64 {
-    let mut total = ExactSum::default();
-    for (row, distance) in distances.iter().enumerate() {
-        total.add(weights.map_or(1.0, |weights| weights[row]) * distance);
-    }
-    total.value()
-}
-
 /// The rows that k-means++ chooses from this `start`.
 pub fn seeds(
     runtime: &Runtime,
@@ -122,8 +113,8 @@ pub fn seeds(
 ) -> Result<Vec<usize>> {
     let (rows, features) = x.shape();
     check_shape(rows, features, clusters)?;
-    let team = (runtime, Workers::new(runtime.threads, cancellation));
-    SparseDataset::run(team, "kmeans_plusplus", (x, weights), 1, |data| {
+    let executor = (runtime, Workers::new(runtime.threads, cancellation));
+    SparseDataset::run(executor, "kmeans_plusplus", (x, weights), 1, |data| {
         start.rows(
             &mut OnSparse::new(data, None)?,
             clusters,
@@ -141,12 +132,9 @@ pub fn finish(
     centres: Centres,
     cancellation: &Cancellation<'_>,
 ) -> Result<Clustering> {
-    let (found, expected) = (x.shape().1, centres.features());
-    if found != expected {
-        return Err(Error::FeatureMismatch { found, expected });
-    }
-    let team = (runtime, Workers::new(runtime.threads, cancellation));
-    SparseDataset::run(team, "MiniBatchKMeans.fit", (x, weights), centres.count(), |data| {
+    check_features(x.shape().1, centres.features())?;
+    let executor = (runtime, Workers::new(runtime.threads, cancellation));
+    SparseDataset::run(executor, "MiniBatchKMeans.fit", (x, weights), centres.count(), |data| {
         OnSparse::new(data, None)?.finish(centres)
     })
 }
@@ -161,7 +149,7 @@ pub fn sum_by_label(
     cancellation: &Cancellation<'_>,
 ) -> Result<Vec<f64>> {
     check_for_sums(x.shape(), weights, (labels, clusters), origin)?;
-    let team = (runtime, Workers::new(runtime.threads, cancellation));
-    let data = SparseDataset::new(Form::Canonical, team, (x, weights), 1)?;
+    let executor = (runtime, Workers::new(runtime.threads, cancellation));
+    let data = SparseDataset::new(Form::Canonical, executor, (x, weights), 1)?;
     Ok(OnSparse::new(&data, None)?.sum_by(clusters, labels, origin)?.into_values())
 }

@@ -3,11 +3,10 @@
 use std::sync::OnceLock;
 
 use ferrolane_kernels::ops::kmeans::{Centres, Query};
-use ferrolane_kernels::{NoMemory, SparseOp};
+use ferrolane_kernels::{ExactSum, NoMemory, SparseOp};
 use ndarray::Array2;
 
 use super::gpu::OnGpu;
-use super::total_inertia;
 use crate::error::Result;
 use crate::exec::sparse::SparseDataset;
 use crate::exec::workers::Workers;
@@ -16,6 +15,9 @@ use crate::solvers::lloyd::passes::{
 };
 use crate::solvers::lloyd::relocation::Relocation;
 use crate::solvers::lloyd::seeding::PlusPlus;
+
+/// This many values of the centres repay waking a thread.
+const VALUES_PER_THREAD: usize = 1 << 16;
 
 pub struct OnSparse<'a> {
     data: &'a SparseDataset<'a>,
@@ -42,7 +44,8 @@ impl<'a> OnSparse<'a> {
         if let Some(gpu) = &mut self.gpu {
             return gpu.label(centres, &mut self.labels);
         }
-        let (op, simd) = (centres.for_sparse_rows()?.op(Query::Label), self.data.simd);
+        let prepared = centres.for_sparse_rows_on(self.threads_for_centres(centres.count()))?;
+        let (op, simd) = (prepared.op(Query::Label), self.data.simd);
         let mut nearest = NoMemory::zeroed(self.labels.len(), 1)?;
         self.data.each(&mut nearest, |part, out| op.run(simd, &part.x, out))?;
         let keep = |(label, new): (&mut i32, f64)| std::mem::replace(label, new as i32) == *label;
@@ -103,6 +106,10 @@ impl Passes for OnSparse<'_> {
         self.data.shape()
     }
 
+    fn threads_for_centres(&self, clusters: usize) -> usize {
+        (clusters * self.data.features / VALUES_PER_THREAD).clamp(1, self.data.workers.threads)
+    }
+
     fn rows_at(&self, rows: &[usize]) -> Result<Vec<f64>> {
         self.data.rows_at(rows)
     }
@@ -134,7 +141,7 @@ impl Passes for OnSparse<'_> {
     }
 
     fn inertia(&self, centres: &Centres) -> Result<f64> {
-        Ok(total_inertia(&self.distances(centres)?, self.data.weights))
+        Ok(ExactSum::weighted(&self.distances(centres)?, self.data.weights))
     }
 
     fn finish(&mut self, centres: Centres) -> Result<Clustering> {

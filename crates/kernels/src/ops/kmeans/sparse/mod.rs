@@ -14,6 +14,7 @@ pub mod gpu;
 
 use super::{Centres, Query};
 use crate::cpu::sparse::ByFeature;
+use crate::cpu::threads;
 use crate::data::{DoubleDouble, Sorter};
 use crate::{CsrRows, Form, NoMemory, Simd, SparseOp, SparseRow};
 
@@ -134,12 +135,15 @@ pub(super) struct ForSparseRows {
 }
 
 impl ForSparseRows {
-    pub fn new(centres: &Centres) -> Result<Self, NoMemory> {
-        let (features, count) = (centres.features, centres.count());
-        let element = |feature, centre: usize| centres.values[centre * features + feature];
-        let squares = centres.values.chunks_exact(features).map(DoubleDouble::sum_of_squares);
-        let by_feature = ByFeature::from_fn(features, count, element)?;
-        Ok(Self { by_feature, norms: Norms::new(squares.collect()) })
+    pub fn new(centres: &Centres, threads: usize) -> Result<Self, NoMemory> {
+        let (features, count, values) = (centres.features, centres.count(), &centres.values[..]);
+        let mut squares = NoMemory::zeroed(count, 1)?;
+        threads::each(threads, values.chunks_exact(features).zip(&mut squares), |(centre, sum)| {
+            *sum = DoubleDouble::sum_of_squares(centre);
+        });
+        let element = |feature, centre: usize| values[centre * features + feature];
+        let by_feature = ByFeature::from_fn_on(threads, (features, count), element)?;
+        Ok(Self { by_feature, norms: Norms::new(squares) })
     }
 
     pub fn with<'a>(&'a self, centres: &'a Centres) -> SparseCentres<'a> {

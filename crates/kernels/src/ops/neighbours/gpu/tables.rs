@@ -17,7 +17,7 @@ pub(super) const MAX_TILES: usize = SHARD_ROWS / PANEL_LINES;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
 pub(crate) struct ShardHeader {
-    /// That of its frame.
+    /// The power of two by which the frame scales rows.
     scale: f64,
     bound: Bound,
     pub first_tile: u32,
