@@ -1,4 +1,4 @@
-"""A few rows through ColumnTransformer and the encoders, against scikit-learn."""
+"""ColumnTransformer and the encoders, against scikit-learn."""
 
 import numpy as np
 import pandas as pd
@@ -55,7 +55,7 @@ NAMES = ["town", "kind", "count", "flag"]
 
 @pytest.mark.parametrize("encoder", ENCODERS)
 @pytest.mark.parametrize("convert", [lambda X: X, lambda X: X.to_numpy(), lambda X: X[["count"]]])
-@pytest.mark.parametrize("size", [1, 50])
+@pytest.mark.parametrize("size", [1, 50, 3000])
 def test_an_encoder_alone(encoder, convert, size):
     model = encoder().fit(convert(table(300)[NAMES]))
     X = convert(table(size, 1)[NAMES])
@@ -82,6 +82,25 @@ def test_odd_values_give_scikit_learns_results_errors_and_warnings(encoder, name
 
     for value in ODD:
         X = pd.DataFrame({name: pd.Series([value], dtype=dtype)})
+        assert outcome(lambda X=X: result(X)) == on_stock(lambda X=X: outcome(lambda: result(X)))
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.parametrize("name", ["town", "kind", "count", "size", "flag"])
+@pytest.mark.parametrize("dtype", [None, object, "category", "string"])
+@pytest.mark.sampled(3)
+def test_an_odd_value_in_a_long_frame_gives_what_scikit_learn_does(encoder, name, dtype):
+    usual = table(1500)[[name]].round()
+    # scikit-learn cannot sort pandas' NA among strings.
+    usual = usual.dropna() if dtype == "string" else usual
+    model = encoder().fit(usual if dtype is None else usual.astype(dtype))
+
+    def result(X):
+        found = model.transform(X)
+        return (found.toarray() if sparse.issparse(found) else found).tobytes()
+
+    for value in ODD:
+        X = pd.DataFrame({name: pd.Series([*usual[name], value], dtype=dtype)})
         assert outcome(lambda X=X: result(X)) == on_stock(lambda X=X: outcome(lambda: result(X)))
 
 

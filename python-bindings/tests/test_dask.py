@@ -19,7 +19,7 @@ from dask_cases import (
     pair,
     spread,
 )
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError, UndefinedMetricWarning
@@ -434,6 +434,17 @@ def test_transformers_fit_and_transform_blocks(name, X):
     with pytest.raises(ValueError, match="infinity"):
         ours.fit(spread(values))
     assert_allclose(pickle.loads(pickle.dumps(ours)).transform(X), theirs.transform(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["StandardScaler", "MinMaxScaler", "MaxAbsScaler"])
+def test_a_scalers_fit_in_memory_is_native_and_a_failed_one_changes_nothing(name, X):
+    with ferrolane.profile() as profile:
+        scaler = getattr(ferrolane.dask, name)().fit(X)
+    assert "sklearn" not in {call.route for call in profile.calls}
+    expected = scaler.transform(X)
+    with pytest.raises(ValueError, match="infinity"):
+        scaler.fit(X * np.inf)
+    assert_array_equal(scaler.transform(X), expected)
 
 
 def test_a_weighted_scaler_of_a_frame(X, y):

@@ -152,6 +152,17 @@ print("model" in shell.user_ns, shell.run_cell("%%ferrolane.profile\\n1 / 0").su
     assert output.endswith("True False\n")
 
 
+@pytest.mark.parametrize("before", [None, "0", "1"])
+def test_unloading_the_extension_restores_the_users_variable(before, python):
+    pytest.importorskip("IPython")
+    program = """
+import os, IPython
+IPython.InteractiveShell.instance().run_cell("%load_ext ferrolane\\n%unload_ext ferrolane")
+print(os.environ.get("FERROLANE_ENABLED"))"""
+    variables = {"FERROLANE_ENABLED": before} if before else {}
+    assert python("-c", program, IPYTHONDIR=".", **variables).stdout == f"{before}\n"
+
+
 def test_a_compiled_script_that_sets_its_own_variables(python, tmp_path):
     (tmp_path / "s.py").write_text("""
 import os; os.environ["FERROLANE_THREADS"] = "5"

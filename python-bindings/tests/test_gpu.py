@@ -296,7 +296,7 @@ def predict_with_numba_on_the_last_gpu():
     with cuda.gpus[last]:
         X = cuda.to_device(np.ones((5, 4), "f4"))
     # No context is current now, and the driver must still say where X is.
-    assert ferrolane._ferrolane.card_of(X.__cuda_array_interface__["data"][0], None) == last
+    assert ferrolane._ferrolane.gpu_of(X.__cuda_array_interface__["data"][0], None) == last
     assert ferrolane.memory.snapshot() is None
     assert to_host(linear(np.ones(4, "f4")).predict(X)).tolist() == [4] * 5
     driver, flags, active = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint(), ctypes.c_int()

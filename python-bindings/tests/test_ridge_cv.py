@@ -71,3 +71,12 @@ def test_what_is_handed_over(rng):
         ferrolane.RidgeCV(cv=2).fit(X, X[:, 0])
         ferrolane.RidgeCV().fit(X * [1, 1e9], X[:, 0])
     assert [call.reason for call in profile.calls] == [Reason.GRID_SEARCH, Reason.RIDGE_RANGE]
+
+
+@pytest.mark.skipif(
+    "store_cv_values" not in linear_model.RidgeCV().get_params(), reason="needs scikit-learn 1.6"
+)
+def test_the_older_name_for_storing_the_results(rng):
+    X, y = rng.normal(size=(50, 3)), rng.normal(size=50)
+    with pytest.warns(FutureWarning, match="store_cv_values"):
+        assert ferrolane.RidgeCV(store_cv_values=True).fit(X, y).cv_results_.shape == (50, 3)

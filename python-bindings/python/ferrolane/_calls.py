@@ -43,6 +43,11 @@ def unrecorded_time() -> float:
     return perf_counter() - _this_thread.recorded_seconds
 
 
+def start_if_observed() -> float | None:
+    """The `start` for `record`, or None if no profile and no log would hear of the call."""
+    return unrecorded_time() if observers or logger.isEnabledFor(logging.INFO) else None
+
+
 def record(method: str, route: str, reason: str, start: float) -> None:
     """Report a call that has just finished. `start` is the `unrecorded_time()` when it began."""
     seconds = unrecorded_time() - start

@@ -1,4 +1,4 @@
-"""All that is taken from scikit-learn's private interface, and the versions it is known in."""
+"""scikit-learn's private functions that Ferrolane calls, and the versions that it knows."""
 
 import re
 import warnings

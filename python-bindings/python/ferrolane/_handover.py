@@ -16,7 +16,7 @@ class Reason(StrEnum):
     SEARCH_OPTION = "the search is verbose, routes weights or has a rare option; leave those out"
     GRID_SEARCH = "with cv the search is over fits of Ridge; use cv=None for leave-one-out"
     RIDGE_RANGE = "the variances and alphas span too many digits; scale X, or use larger alphas"
-    SPREAD = "return_std is set; leave it out"
+    RETURN_STD = "return_std is set; leave it out"
     PENALTY = "alpha is negative or not finite; use a finite alpha of 0 or more"
     NEGATIVE_WEIGHT = "a sample weight is negative; use weights of 0 or more"
     ZERO_WEIGHTS = "the sample weights are all zero; give some rows a positive weight"
@@ -37,7 +37,7 @@ class Reason(StrEnum):
     TREES = "the trees are not scikit-learn's own, or are not fitted alike; fit the model again"
     BOOSTING_INIT = "init is an estimator whose predictions vary; use the default or 'zero'"
     UNCHECKED = "check_input is off and X is not a narrow float32 array; leave check_input on"
-    SHALLOW = (
+    NOT_ROW_MAJOR = (
         "the trees read few of many features that are not stored by row; pass a C-ordered array"
     )
     IMPUTER = (

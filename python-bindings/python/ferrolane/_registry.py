@@ -18,22 +18,22 @@ class Method:
 
 
 class ForDeviceArrays(Method):
-    """One that takes only arrays on a GPU, and is also given scikit-learn's version.
+    """A method that takes only arrays on a GPU, and is also given scikit-learn's version.
 
     With other input scikit-learn's is as fast, and is called as if there were no proxy.
     """
 
 
 class WithStock(Method):
-    """One that leaves some of its work to scikit-learn's version, which it is given."""
+    """A method that leaves some of its work to scikit-learn's version, which it is given."""
 
 
 class InPython(Method):
-    """One for a few rows, which makes no native call of its own."""
+    """A method on tables, which makes no native call of its own."""
 
 
 class Conditional(Method):
-    """One that only some instances have. It is given scikit-learn's version, and records itself."""
+    """A method that only some instances have. It is given the stock one, and records itself."""
 
 
 class Estimator:
@@ -64,7 +64,7 @@ _LINEAR = {
 _LEAST_SQUARES = {"fit": Method("linear_fit.least_squares", "_set_intercept"), **_LINEAR}
 _RIDGE = {"fit": Method("linear_fit.ridge", "_set_intercept"), **_LINEAR}
 _RIDGE_CV = {"fit": Method("ridge_cv.fit"), **_LINEAR}
-_DESCENT = {"fit": Method("elastic_net.fit", "_set_intercept"), **_LINEAR}
+_ELASTIC_NET = {"fit": Method("elastic_net.fit", "_set_intercept"), **_LINEAR}
 _DESCENT_CV = {"fit": Method("elastic_net_cv.fit", "_get_estimator", "_is_multitask"), **_LINEAR}
 _BAYESIAN = {
     **_LINEAR,
@@ -124,7 +124,7 @@ _MINI_BATCH = {
 }
 
 _NORMALIZER = {
-    "fit": ForDeviceArrays("normalize.fit_on_gpu"),
+    "fit": ForDeviceArrays("normalize.call_on_host"),
     "transform": Method("normalize.transform", stage="stage"),
 }
 _PCA = {
@@ -140,18 +140,18 @@ _TRUNCATED_SVD = {
     "transform": Method("truncated_svd.transform", stage="stage"),
     "inverse_transform": ForDeviceArrays("truncated_svd.inverse_transform_on_gpu"),
 }
-_FIT_ON_HOST = {"fit": ForDeviceArrays("neighbors.fit_on_gpu")}
+_FIT_ON_HOST = {"fit": ForDeviceArrays("neighbors.call_on_host")}
 _NEAREST = {"kneighbors": Method("neighbors.kneighbors", "_kneighbors_reduce_func")}
-_WITHIN = {
+_RADIUS_NEIGHBORS = {
     "radius_neighbors": Method("neighbors.radius_neighbors", "_radius_neighbors_reduce_func")
 }
-_REGRESSOR = {
+_KNN_REGRESSOR = {
     **_FIT_ON_HOST,
     **_NEAREST,
     "predict": ForDeviceArrays("neighbors.predict_on_gpu"),
     "score": ForDeviceArrays("neighbors.predict_on_gpu"),
 }
-_CLASSIFIER = {**_REGRESSOR, "predict_proba": ForDeviceArrays("neighbors.predict_on_gpu")}
+_KNN_CLASSIFIER = {**_KNN_REGRESSOR, "predict_proba": ForDeviceArrays("neighbors.predict_on_gpu")}
 
 
 def _scaler(kind: str) -> dict[str, Method]:
@@ -173,20 +173,22 @@ def _trees(hooks: tuple[str, ...], **functions: str) -> dict[str, Method]:
     return methods
 
 
-_CHECKS = ("_validate_X_predict",)
-_BOOSTING = ("_raw_predict", "_raw_predict_init")
-_HISTOGRAM = ("_raw_predict", "_predict_iterations", "_preprocess_X")
+_TREE_HOOKS = ("_validate_X_predict",)
+_BOOSTING_HOOKS = ("_raw_predict", "_raw_predict_init")
+_HISTOGRAM_HOOKS = ("_raw_predict", "_predict_iterations", "_preprocess_X")
 _BOOSTED_CLASSES = {
     "decision_function": "scores",
     "predict_proba": "boosted_probabilities",
     "predict": "boosted_labels",
 }
 _TREE_CLASSIFIER = _trees(
-    _CHECKS, apply="tree_apply", predict_proba="tree_probabilities", predict="tree_labels"
+    _TREE_HOOKS, apply="tree_apply", predict_proba="tree_probabilities", predict="tree_labels"
 )
-_TREE_REGRESSOR = _trees(_CHECKS, apply="tree_apply", predict="tree_values")
-_FOREST_CLASSIFIER = _trees(_CHECKS, apply="apply", predict_proba="probabilities", predict="labels")
-_FOREST_REGRESSOR = _trees(_CHECKS, apply="apply", predict="values")
+_TREE_REGRESSOR = _trees(_TREE_HOOKS, apply="tree_apply", predict="tree_values")
+_FOREST_CLASSIFIER = _trees(
+    _TREE_HOOKS, apply="apply", predict_proba="probabilities", predict="labels"
+)
+_FOREST_REGRESSOR = _trees(_TREE_HOOKS, apply="apply", predict="values")
 _PIPELINE: dict[str, Method] = {
     name: Conditional(f"pipeline.{name}")
     for name in (
@@ -211,8 +213,8 @@ _ROWS = (
     Estimator("linear_model.LinearRegression", _LEAST_SQUARES, is_exported=True),
     Estimator("linear_model.Ridge", _RIDGE, is_exported=True),
     Estimator("linear_model.RidgeCV", _RIDGE_CV, is_exported=True),
-    Estimator("linear_model.ElasticNet", _DESCENT, is_exported=True),
-    Estimator("linear_model.Lasso", _DESCENT, is_exported=True),
+    Estimator("linear_model.ElasticNet", _ELASTIC_NET, is_exported=True),
+    Estimator("linear_model.Lasso", _ELASTIC_NET, is_exported=True),
     Estimator("linear_model.ElasticNetCV", _DESCENT_CV, is_exported=True),
     Estimator("linear_model.LassoCV", _DESCENT_CV, is_exported=True),
     Estimator("linear_model.LogisticRegression", _LOGISTIC, is_exported=True),
@@ -235,13 +237,15 @@ _ROWS = (
     Estimator("decomposition.PCA", _PCA, is_exported=True),
     Estimator("decomposition.TruncatedSVD", _TRUNCATED_SVD, is_exported=True),
     Estimator("cluster.DBSCAN", {"fit": Method("dbscan.fit")}, is_exported=True),
-    Estimator("neighbors.NearestNeighbors", _FIT_ON_HOST | _NEAREST | _WITHIN, is_exported=True),
-    Estimator("neighbors.KNeighborsClassifier", _CLASSIFIER, is_exported=True),
-    Estimator("neighbors.KNeighborsRegressor", _REGRESSOR, is_exported=True),
+    Estimator(
+        "neighbors.NearestNeighbors", _FIT_ON_HOST | _NEAREST | _RADIUS_NEIGHBORS, is_exported=True
+    ),
+    Estimator("neighbors.KNeighborsClassifier", _KNN_CLASSIFIER, is_exported=True),
+    Estimator("neighbors.KNeighborsRegressor", _KNN_REGRESSOR, is_exported=True),
     Estimator("neighbors.KNeighborsTransformer", _NEAREST),
     Estimator("neighbors.LocalOutlierFactor", _NEAREST),
-    Estimator("neighbors.RadiusNeighborsRegressor", _WITHIN),
-    Estimator("neighbors.RadiusNeighborsTransformer", _WITHIN),
+    Estimator("neighbors.RadiusNeighborsRegressor", _RADIUS_NEIGHBORS),
+    Estimator("neighbors.RadiusNeighborsTransformer", _RADIUS_NEIGHBORS),
     *(
         Estimator(f"{family}{task}", methods)
         for task, tree, forest in (
@@ -257,15 +261,17 @@ _ROWS = (
     ),
     Estimator(
         "ensemble.GradientBoostingClassifier",
-        _trees(_BOOSTING, apply="boosted_apply", **_BOOSTED_CLASSES),
+        _trees(_BOOSTING_HOOKS, apply="boosted_apply", **_BOOSTED_CLASSES),
     ),
     Estimator(
         "ensemble.GradientBoostingRegressor",
-        _trees(_BOOSTING, apply="boosted_apply", predict="boosted_values"),
+        _trees(_BOOSTING_HOOKS, apply="boosted_apply", predict="boosted_values"),
     ),
-    Estimator("ensemble.HistGradientBoostingClassifier", _trees(_HISTOGRAM, **_BOOSTED_CLASSES)),
     Estimator(
-        "ensemble.HistGradientBoostingRegressor", _trees(_HISTOGRAM, predict="boosted_values")
+        "ensemble.HistGradientBoostingClassifier", _trees(_HISTOGRAM_HOOKS, **_BOOSTED_CLASSES)
+    ),
+    Estimator(
+        "ensemble.HistGradientBoostingRegressor", _trees(_HISTOGRAM_HOOKS, predict="boosted_values")
     ),
     Estimator("impute.SimpleImputer", _IMPUTER, is_exported=True),
     Estimator("preprocessing.OneHotEncoder", _ONE_HOT, is_exported=True),

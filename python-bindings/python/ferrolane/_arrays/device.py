@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._config import context
-from .._ferrolane import DeviceArray, card_of
+from .._ferrolane import DeviceArray, gpu_of
 
 _CUDA_DEVICE_TYPES = (2, 13)  # DLPack's numbers for plain and for managed memory
 _LEGACY_STREAM = 1
@@ -98,7 +98,7 @@ def borrow(X: Any) -> DeviceArray:
     # A producer that names no stream may still have work on the default one.
     stream = interface.get("stream") or _LEGACY_STREAM
     ptr, strides = interface["data"][0], interface.get("strides")
-    card = card_of(ptr, context.get())
+    card = gpu_of(ptr, context.get())
     return DeviceArray.from_interface(
         X, ptr, interface["typestr"], interface["shape"], strides, stream, card
     )
@@ -168,7 +168,7 @@ def to_host(array: Any, keeps_type: bool = False) -> Any:
     if isinstance(array, DeviceArray):
         return np.frombuffer(array.tobytes(), array.typestr).reshape(array.shape)
     if _is_numba(array):
-        with _numba_gpu(card_of(array.__cuda_array_interface__["data"][0], context.get())):
+        with _numba_gpu(gpu_of(array.__cuda_array_interface__["data"][0], context.get())):
             return array.copy_to_host()
     if not hasattr(array, "__array__"):
         raise TypeError(

@@ -1,6 +1,10 @@
-"""A few rows of any types as an array for each column, with little cost for the call."""
+"""A few rows of any types as an array for each column, with little cost for the call.
+
+A long pandas frame comes down to a few rows too, if only its distinct values matter.
+"""
 
 import sys
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +25,8 @@ class Table(NamedTuple):
     columns: list[NDArray[Any]]
     names: list[str] | None
     """None if X has no names that scikit-learn would record."""
+    inverses: list[NDArray[np.intp]] | None = None
+    """If present, a column has only its distinct values, and these give each row's place in it."""
 
     def take(self, indices: list[int]) -> "Table":
         names = self.names and [self.names[index] for index in indices]
@@ -56,21 +62,59 @@ def read_table(X: Any) -> Table:
         return Table([*X.T], None)
     if not is_pandas:
         return Table([_of_polars(column) for column in X.get_columns()], X.columns)
+    arrays, names = _arrays_and_names(X)
+    return Table([_of_pandas(each, pandas) for each in arrays], names)
+
+
+def read_distinct(X: Any) -> Table:
+    """Like `read_table`, but a longer pandas frame is read too, as its columns' distinct values."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or type(X) is not pandas.DataFrame or len(X) <= MOST_ROWS:
+        return read_table(X)
+    if not 0 < X.size < 2**31:
+        raise HandOver(Reason.TABLE)
+    (arrays, names), columns, inverses = _arrays_and_names(X), [], []
+    for array in arrays:
+        # Among objects, pandas would merge None with NaN, and 1 with True.
+        if array.dtype == object and pandas.api.types.infer_dtype(array, skipna=False) != "string":
+            raise HandOver(Reason.TABLE)
+        if not _is_text_or_categorical(array, pandas) and not _is_factorizable(array):
+            raise HandOver(Reason.TABLE)
+        inverse, distinct = pandas.factorize(array, use_na_sentinel=False)
+        columns.append(_of_pandas(distinct, pandas))
+        inverses.append(inverse)
+    return Table(columns, names, inverses)
+
+
+def _is_factorizable(array: Any) -> bool:
+    return (
+        type(array) is np.ndarray and array.dtype.char in "O?bBhHiIlLqQfd" and array.dtype.isnative
+    )
+
+
+def _arrays_and_names(X: Any) -> tuple[Iterable[Any], list[str] | None]:
+    """The columns of a pandas frame, and their names if scikit-learn would record them."""
     names = X.columns.tolist()
     kinds = set(map(type, names))
     if len(set(names)) != len(names) or (str in kinds and len(kinds) > 1):
         raise HandOver(Reason.TABLE)
-    arrays = X._iter_column_arrays() if hasattr(X, "_iter_column_arrays") else ()
-    columns = [each if type(each) is np.ndarray else _of_pandas(each, pandas) for each in arrays]
-    return Table(columns, names if str in kinds else None)
+    if not hasattr(X, "_iter_column_arrays"):
+        raise HandOver(Reason.TABLE)
+    return X._iter_column_arrays(), names if str in kinds else None
 
 
 # No step reads a column of this type, so one that is not dropped hands the call over.
 _UNREAD = "V1"
 
 
+def _is_text_or_categorical(column: Any, pandas: Any) -> bool:
+    return isinstance(column.dtype, pandas.StringDtype | pandas.CategoricalDtype)
+
+
 def _of_pandas(column: Any, pandas: Any) -> NDArray[Any]:
-    is_plain = isinstance(column.dtype, pandas.StringDtype | pandas.CategoricalDtype)
+    if type(column) is np.ndarray:
+        return column
+    is_plain = _is_text_or_categorical(column, pandas)
     values = np.asarray(column) if is_plain else np.zeros(len(column), _UNREAD)
     # pandas does not join categories of numbers as it does numbers, so only encoders take them.
     return values.view(_Categories) if values.dtype.kind in "iuf" else values

@@ -21,6 +21,8 @@ from .frames import REAL, Columns
 
 Piece = NDArray[Any] | Columns | DeviceArray
 
+Floats = NDArray[np.float64]
+
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 FITS_FLOAT32 = frozenset("?bBhHef")
@@ -124,7 +126,7 @@ def result_type(X: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The same for an array on the host, whose half precision is handed over."""
+    """The float type that scikit-learn converts host input to. float16 is handed over."""
     if dtype.char == "e":
         raise HandOver(Reason.HALF)
     return FLOAT32 if dtype == FLOAT32 else FLOAT64
@@ -206,7 +208,7 @@ def _converted(
     return as_rows(X), X.shape[1]
 
 
-def tolerate(error: NotFinite, estimator: Any, dtype: np.dtype[Any]) -> None:
+def raise_unless_assume_finite(error: NotFinite, estimator: Any, dtype: np.dtype[Any]) -> None:
     """Raise scikit-learn's own error, unless `assume_finite` is set. It names any `estimator`."""
     example = np.array([np.nan if error.args[0] else np.inf], dtype if dtype.kind == "f" else float)
     names = (
@@ -224,15 +226,15 @@ def finite_or_handed_over(estimator: Any, dtype: np.dtype[Any]) -> Iterator[None
     try:
         yield
     except NotFinite as error:
-        tolerate(error, estimator, dtype)
+        raise_unless_assume_finite(error, estimator, dtype)
         raise HandOver(Reason.NOT_FINITE) from None
 
 
 def require_finite(piece: Piece, estimator: Any, dtype: np.dtype[Any], allow_nan: bool) -> None:
-    """Read `piece`, and `tolerate` what is not finite in it."""
+    """Read `piece`, and `raise_unless_assume_finite` what is not finite in it."""
     has_nan, has_infinity = find_not_finite(piece, context.get())
     if has_infinity or (has_nan and not allow_nan):
-        tolerate(NotFinite(has_nan and not allow_nan), estimator, dtype)
+        raise_unless_assume_finite(NotFinite(has_nan and not allow_nan), estimator, dtype)
 
 
 def _if_column_major(rows: Rows) -> Any:
@@ -283,7 +285,7 @@ def fill(
         try:
             fitted.native.fill(piece, part, transform, double, context.get(), False)
         except NotFinite as error:
-            tolerate(error, estimator, rows.dtype if read_as is None else read_as)
+            raise_unless_assume_finite(error, estimator, rows.dtype if read_as is None else read_as)
             fitted.native.fill(piece, part, transform, double, context.get(), True)
     return device.adopt(X, out) if X is not None and is_final else out
 
@@ -324,3 +326,8 @@ def map_sparse(
     with finite_or_handed_over(estimator, csr.dtype):
         results = fitted.native.map_sparse(csr, transform, double, context.get())
     return results.reshape(csr.shape[0], *shape)
+
+
+def aligned(values: NDArray[Any]) -> Floats:
+    """Gapless, aligned float64, as the native module needs. An unpickled array may lie anywhere."""
+    return np.require(values, np.float64, ["C", "A"])

@@ -64,8 +64,10 @@ def _transformed(step: Any, table: Table, usual: str) -> Block:
         return _passed_through(step, table)
     if not is_accelerated(step, "transform"):
         return _by_one_step(step, table, usual)
+    if not (steps := steps_of(step)):
+        raise HandOver(Reason.TABLE)
     block: Block = table
-    for each in steps_of(step) or [None]:
+    for each in steps:
         if isinstance(block, Entries):
             raise HandOver(Reason.TABLE)
         given = block if isinstance(block, Table) else Table([*block.T], None)

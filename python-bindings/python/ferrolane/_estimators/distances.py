@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._arrays.inputs import FITS_FLOAT32, FLOAT32, FLOAT64, tolerate
+from .._arrays.inputs import FITS_FLOAT32, FLOAT32, FLOAT64, raise_unless_assume_finite
 from .._config import context
 from .._ferrolane import NotFinite, find_not_finite
 from .._handover import HandOver, Reason
@@ -35,6 +35,6 @@ def finite(rows: NDArray[Any], estimator: Any = None) -> NDArray[Any]:
     """`rows`, unless they have NaN or infinity. Under `assume_finite` such rows are handed over."""
     has_nan, has_infinity = find_not_finite(rows, context.get())
     if has_nan or has_infinity:
-        tolerate(NotFinite(has_nan), estimator, rows.dtype)
+        raise_unless_assume_finite(NotFinite(has_nan), estimator, rows.dtype)
         raise HandOver(Reason.NOT_FINITE)
     return rows

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from .. import _compat
-from .._arrays.inputs import result_type
+from .._arrays.inputs import Floats, result_type
 from .._config import context
 from .._ferrolane import defaults
 from .._handover import HandOver, Reason
 from . import versions
 from .fitting import fit_or_leave_as_it_was
-from .gram import MOST_FEATURES, Floats, Gram, refuse_if_too_wide
-from .linear_fit import checked_targets, refuse_bad_targets, weights_for_fit
+from .gram import MOST_FEATURES, Gram, refuse_if_too_wide
+from .linear_fit import checked_targets, refuse_bad_targets, set_intercept, weights_for_fit
 from .models import suits_gpu
 
 # On one thread, a Gram matrix of this many features takes as long as scikit-learn's copy of the
@@ -129,4 +129,4 @@ def set_attributes(
     which = 0 if len(solutions) == 1 else slice(None)
     self.coef_, self.dual_gap_ = coef[which], np.array(gaps, dtype)[which]
     self.n_iter_ = list(iterations)[which]
-    self.intercept_ = (intercept if y_row else intercept[0]) if self.fit_intercept else 0.0
+    set_intercept(self, intercept, y_row)

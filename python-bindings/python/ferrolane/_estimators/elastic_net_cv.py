@@ -11,7 +11,7 @@ from sklearn.utils import column_or_1d
 
 from .._arrays.csr import Csr
 from .._arrays.device import to_host
-from .._arrays.inputs import FLOAT32, FLOAT64, result_type
+from .._arrays.inputs import FLOAT32, FLOAT64, Floats, result_type
 from .._config import context
 from .._ferrolane import check_sparse
 from .._handover import HandOver, Reason
@@ -25,7 +25,7 @@ from .elastic_net import (
 )
 from .fitting import fit_or_leave_as_it_was
 from .folds import Fold, Samples, summarise
-from .gram import MOST_FEATURES, Floats, Gram, refuse_if_too_wide
+from .gram import MOST_FEATURES, Gram, refuse_if_too_wide
 from .linear_fit import checked_targets
 
 # A squared error under this share of its terms has lost too many digits, and comes from the rows.

@@ -1,4 +1,4 @@
-"""OneHotEncoder's and OrdinalEncoder's `transform` of a few rows.
+"""OneHotEncoder's and OrdinalEncoder's `transform` of a few rows, or of a pandas frame.
 
 Each value is looked up in `categories_` as it is now. Whatever would raise or warn is handed over.
 """
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import get_config
 
-from .._arrays.few_rows import Table, read_table
+from .._arrays.few_rows import Table, read_distinct
 from .._handover import HandOver, Reason
 from .models import gives_arrays
 
@@ -53,7 +53,7 @@ def _codes(column: NDArray[Any], categories: NDArray[Any]) -> list[int]:
     """Each value's place among the categories, or `_UNKNOWN`."""
     if not {column.dtype.kind, categories.dtype.kind} <= set("OUbiuf"):
         raise HandOver(Reason.TABLE)
-    if categories.dtype != object and len(categories) > _MOST_CATEGORIES:
+    if categories.dtype != object and max(len(categories), len(column)) > _MOST_CATEGORIES:
         raise HandOver(Reason.TABLE)
     values, known = column.tolist(), categories.tolist()
     usual = {int, float, bool} if type(known[0]) in (int, float, bool) else {str}
@@ -89,6 +89,8 @@ def _all_codes(self: Any, table: Table, allows_unknown: bool) -> NDArray[np.intp
     codes = list(map(_codes, table.columns, self.categories_))
     if not allows_unknown and any(_UNKNOWN in each for each in codes):
         raise HandOver(Reason.TABLE)
+    if table.inverses is not None:
+        return np.stack(list(map(np.take, codes, table.inverses)), axis=1)
     return np.array(codes).T
 
 
@@ -117,9 +119,9 @@ def ordinal(self: Any, table: Table) -> NDArray[Any]:
 def transform_one_hot(self: Any, X: Any) -> Any:
     if self.sparse_output and not gives_arrays(self, get_config()["transform_output"]):
         raise HandOver(Reason.TABLE)
-    entries = one_hot(self, read_table(X))
+    entries = one_hot(self, read_distinct(X))
     return entries.sparse() if self.sparse_output else entries.dense()
 
 
 def transform_ordinal(self: Any, X: Any) -> Any:
-    return ordinal(self, read_table(X))
+    return ordinal(self, read_distinct(X))

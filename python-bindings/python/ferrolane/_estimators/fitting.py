@@ -1,14 +1,15 @@
 """What the native fits share."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from sklearn.utils.validation import validate_data
 
 from .. import _compat, _progress
-from .._arrays.inputs import FLOAT32, FLOAT64, finite_or_handed_over, read_for_fit
+from .._arrays.inputs import FLOAT32, FLOAT64, aligned, finite_or_handed_over, read_for_fit
 from .._handover import HandOver, Reason
 
 T = TypeVar("T")
@@ -19,10 +20,10 @@ def refuse_if_hooks_are_missing() -> None:
         raise HandOver(Reason.HOOK)
 
 
-def refuse_sparse_or_unknown(X: Any) -> None:
-    refuse_if_hooks_are_missing()
-    if sparse.issparse(X):
-        raise HandOver(Reason.SPARSE)
+def require_y(self: Any, X: Any, y: Any) -> None:
+    """Raises scikit-learn's error for a missing y, on a copy since it forgets feature names."""
+    if y is None:
+        validate_data(copy.copy(self), X, None)
 
 
 def checked_weights(sample_weight: Any, rows: int, dtype: np.dtype[Any]) -> NDArray[Any] | None:
@@ -36,7 +37,7 @@ def checked_weights(sample_weight: Any, rows: int, dtype: np.dtype[Any]) -> NDAr
 
 def in_float64(weights: NDArray[Any] | None) -> NDArray[np.float64] | None:
     """Weights in the form that the native module takes."""
-    return None if weights is None else np.require(weights, np.float64, ["C", "A"])
+    return None if weights is None else aligned(weights)
 
 
 def fit_or_leave_as_it_was(

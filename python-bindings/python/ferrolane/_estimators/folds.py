@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from sklearn.model_selection import KFold
 
 from .._arrays.csr import Csr
+from .._arrays.inputs import Floats
 from .._config import context
 from .._ferrolane import take_rows
-from .gram import Floats, Gram
+from .gram import Gram
 
 Indices = NDArray[np.intp] | slice
 
@@ -21,7 +22,7 @@ _KEPT_NUMBERS = 64 << 20
 
 class Samples(NamedTuple):
     piece: Any
-    """A CSR matrix has been checked."""
+    """X in one piece. If it is CSR, it has already been checked."""
     shape: tuple[int, int]
     double: bool
     y: NDArray[Any]

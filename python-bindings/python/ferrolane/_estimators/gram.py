@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays.csr import Csr
+from .._arrays.inputs import Floats
 from .._config import context
 from .._ferrolane import centred_gram
 from .._handover import HandOver, Reason
-
-Floats = NDArray[np.float64]
 
 # A few matrices of this side, in float64, take about a gigabyte.
 MOST_FEATURES = 4096
@@ -31,7 +30,7 @@ class Gram:
 
     @classmethod
     def of(cls, piece: Any, y: NDArray[Any], weights: Floats | None, first: int = 0) -> Self:
-        """That of the rows which y covers. In dense input they may start at a later one."""
+        """The Gram matrix of `len(y)` rows. In dense input they start at row `first`."""
         weight, (mean, products, squares) = centred_gram(piece, first, y, weights, context.get())
         return cls(len(y), weight, mean, products.reshape(len(mean), -1), squares)
 
@@ -77,7 +76,7 @@ class Gram:
         return replace(self, products=products, target_squares=squares)
 
     def intercepts(self, coef: Floats) -> Floats:
-        """Those that go with a row of `coef` for each target, or with any rows for one target."""
+        """The intercept for each row of `coef`. Several targets need a row each."""
         return self.mean[self.features :] - coef @ self.mean[: self.features]
 
 

@@ -19,9 +19,9 @@ from .._arrays.inputs import (
     fill,
     finite_or_handed_over,
     map_sparse,
+    raise_unless_assume_finite,
     read,
     read_sparse,
-    tolerate,
 )
 from .._config import context
 from .._ferrolane import Model, NotFinite
@@ -91,6 +91,6 @@ def score(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         try:
             scores.append(fitted.native.score(piece, weights, double, context.get(), False))
         except NotFinite as error:
-            tolerate(error, self, rows.dtype)
+            raise_unless_assume_finite(error, self, rows.dtype)
             scores.append(fitted.native.score(piece, weights, double, context.get(), True))
     return math.fsum(scores)

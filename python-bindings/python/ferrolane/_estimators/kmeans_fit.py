@@ -77,7 +77,7 @@ def _say(self: Any, event: str, iteration: int, numbers: list[float]) -> None:
     )
 
 
-def refuse_what_is_not_covered(self: Any, X: Any) -> None:
+def refuse_what_is_not_covered(self: Any) -> None:
     refuse_if_hooks_are_missing()
     hooks = ("_check_params_vs_input", "_validate_center_shape")
     if not _compat.openmp_threads or not all(hasattr(self, hook) for hook in hooks):
@@ -87,7 +87,7 @@ def refuse_what_is_not_covered(self: Any, X: Any) -> None:
 
 
 def fit(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-    refuse_what_is_not_covered(self, X)
+    refuse_what_is_not_covered(self)
     fit_or_leave_as_it_was(self, X, _fit, to_host(sample_weight))
     # The first labels usually show every cluster, and counting them all can take longer than a fit.
     distinct = np.count_nonzero(np.bincount(self.labels_[: 100 * int(self.n_clusters)]))
@@ -114,7 +114,7 @@ def warn_if_too_few(self: Any, distinct: int) -> None:
 
 
 def fit_transform(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-    refuse_what_is_not_covered(self, X)
+    refuse_what_is_not_covered(self)
     self.fit(X, sample_weight=sample_weight)
     try:
         return kmeans.transform(self, X)

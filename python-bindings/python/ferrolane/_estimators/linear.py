@@ -78,7 +78,7 @@ def predict(self: Any, X: Any) -> Any:
 
 def predict_mean(self: Any, X: Any, return_std: Any = False) -> Any:
     if return_std:
-        raise HandOver(Reason.SPREAD)
+        raise HandOver(Reason.RETURN_STD)
     return predict(self, X)
 
 

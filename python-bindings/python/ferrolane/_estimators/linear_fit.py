@@ -1,6 +1,5 @@
 """Fitting LinearRegression, Ridge and RidgeClassifier."""
 
-import copy
 import math
 from collections.abc import Callable
 from functools import partial
@@ -11,17 +10,16 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import check_array, check_consistent_length, column_or_1d, compute_sample_weight
-from sklearn.utils.validation import validate_data
 
 from .. import _compat
 from .._arrays.csr import Csr
 from .._arrays.device import to_host
 from .._arrays.frames import REAL
-from .._arrays.inputs import FLOAT64
+from .._arrays.inputs import FLOAT64, aligned
 from .._config import context
 from .._ferrolane import Settings, declines_linear_fit, fit_linear, fit_linear_sparse
 from .._handover import HandOver, Reason
-from .fitting import fit_or_leave_as_it_was, refuse_if_hooks_are_missing
+from .fitting import fit_or_leave_as_it_was, refuse_if_hooks_are_missing, require_y
 
 # The tolerance of LSQR where LinearRegression has no `tol`.
 LSQR_TOL = 1e-6
@@ -76,9 +74,7 @@ def refuse_bad_targets(self: Any, X: Any, y: Any) -> None:
     refuse_if_hooks_are_missing()
     if sparse.issparse(y):
         raise HandOver(Reason.SPARSE_TARGET)
-    if y is None:
-        # Only for its error, and on a copy, since it forgets the feature names first.
-        validate_data(copy.copy(self), X, None)
+    require_y(self, X, y)
 
 
 def refuse_iterative_solver(self: Any) -> None:
@@ -173,7 +169,7 @@ def solve_least_squares(
     if spectrum is not None:
         self.rank_, self.singular_ = spectrum[0], spectrum[1].astype(dtype)
     self.coef_ = coef.astype(dtype, copy=False).reshape(*y_row, shape[1])
-    _set_intercept(self, intercept.astype(dtype), y_row)
+    set_intercept(self, intercept.astype(dtype), y_row)
 
 
 def solve_ridge(
@@ -195,10 +191,10 @@ def solve_ridge(
     self.solver_ = "svd" if self.solver == "svd" or is_singular else "cholesky"
     self.n_iter_ = None
     self.coef_ = coef.astype(dtype, copy=False).reshape((targets, -1) if targets > 1 else -1)
-    _set_intercept(self, intercept.astype(dtype), y_row)
+    set_intercept(self, intercept.astype(dtype), y_row)
 
 
-def _set_intercept(self: Any, intercept: NDArray[Any], y_row: tuple[int, ...]) -> None:
+def set_intercept(self: Any, intercept: NDArray[Any], y_row: tuple[int, ...]) -> None:
     self.intercept_ = (intercept if y_row else intercept[0]) if self.fit_intercept else 0.0
 
 
@@ -238,4 +234,4 @@ def weights_for_fit(
         raise HandOver(Reason.NEGATIVE_WEIGHT)
     if not weights.any():
         raise HandOver(Reason.ZERO_WEIGHTS)
-    return np.require(weights, np.float64, ["C", "A"])
+    return aligned(weights)

@@ -9,19 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize
-from sklearn.utils.validation import validate_data
 from threadpoolctl import ThreadpoolController
 
 from .. import _compat
-from .._arrays.inputs import FLOAT64, result_type
+from .._arrays.inputs import FLOAT64, Floats, result_type
 from .._config import context
 from .._ferrolane import with_logistic_loss
 from .._handover import HandOver, Reason
 from . import versions
-from .fitting import fit_or_leave_as_it_was, in_float64, refuse_if_hooks_are_missing
+from .fitting import fit_or_leave_as_it_was, in_float64, refuse_if_hooks_are_missing, require_y
 from .labels import Labels, encoded, row_weights
-
-Floats = NDArray[np.float64]
 
 Loss = Callable[[Floats], tuple[float, Floats]]
 """The weighted sum of losses and its gradient. The parameters run through the scores fastest, and
@@ -103,9 +100,7 @@ def refuse_what_is_not_covered(self: Any, X: Any, y: Any) -> None:
         raise HandOver(Reason.CALLBACKS)
     if not versions.uses_lbfgs(self):
         raise HandOver(Reason.LOGISTIC_SOLVER)
-    if y is None:
-        # Only for its error, and on a copy, since it forgets the feature names first.
-        validate_data(copy.copy(self), X, None)
+    require_y(self, X, y)
 
 
 def _fit(
@@ -155,7 +150,7 @@ def solve(
     objective = Objective(len(classes), bool(self.fit_intercept), total_weight, strength)
     start = _start(self, objective.scores, features)
     if versions.may_be_warned_of(self):
-        _rehearse(self, stock, len(classes))
+        _check_parameters_in_stock(self, stock, len(classes))
 
     options = {"maxiter": self.max_iter, "maxls": 50, "gtol": self.tol}
     options |= {"ftol": 64 * np.finfo(float).eps, **versions.lbfgs_printing(self.verbose)}
@@ -187,7 +182,7 @@ def _start(self: Any, scores: int, features: int) -> Floats:
     return start.ravel()
 
 
-def _rehearse(self: Any, stock: Any, classes: int) -> None:
+def _check_parameters_in_stock(self: Any, stock: Any, classes: int) -> None:
     """Have scikit-learn warn of the parameters, or refuse them, on rows that need no iteration."""
     twin, y = copy.copy(self), np.arange(min(classes, 3))
     twin.class_weight, twin.warm_start, twin.verbose, twin.tol, twin.max_iter = None, False, 0, 1, 1

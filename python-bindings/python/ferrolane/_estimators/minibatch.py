@@ -111,7 +111,7 @@ def partial_fit(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> 
 
 
 def _refuse_early(self: Any, X: Any) -> None:
-    refuse_what_is_not_covered(self, X)
+    refuse_what_is_not_covered(self)
     if not all(hasattr(self, hook) for hook in _HOOKS):
         raise HandOver(Reason.HOOK)
 

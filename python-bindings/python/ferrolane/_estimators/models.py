@@ -47,7 +47,7 @@ class _Entry:
     fitted: Fitted
     scalar: object
     """The second attribute, if it is a number. The native model compares arrays itself."""
-    keep_watching: object
+    estimator_ref: object
 
 
 _entries: dict[int, _Entry] = {}

@@ -82,7 +82,7 @@ def _split(values: NDArray[Any], pointers: NDArray[np.intp]) -> NDArray[np.objec
     return np.fromiter(runs, object, len(pointers) - 1)
 
 
-def fit_on_gpu(self: Any, stock: Callable[..., Any], /, X: Any, *args: Any, **kwargs: Any) -> Any:
+def call_on_host(self: Any, stock: Callable[..., Any], /, X: Any, *args: Any, **kwargs: Any) -> Any:
     """The model keeps its training rows on the host, where a pickle needs them."""
     on_host = {name: to_host(value) for name, value in kwargs.items()}
     return stock(self, to_host(X, keeps_type=True), *map(to_host, args), **on_host)
@@ -92,4 +92,4 @@ def predict_on_gpu(
     self: Any, stock: Callable[..., Any], /, X: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """scikit-learn's votes and means cannot read arrays on the GPU."""
-    return like(X, fit_on_gpu(self, stock, X, *args, **kwargs))
+    return like(X, call_on_host(self, stock, X, *args, **kwargs))

@@ -23,7 +23,7 @@ from .models import Stage
 from .scalers import map_rows, refuse_in_place, scaled_type
 
 
-def fit_on_gpu(self: Any, stock: object, /, X: Any, y: Any = None) -> Any:
+def call_on_host(self: Any, stock: object, /, X: Any, y: Any = None) -> Any:
     """Check X and record its features. There is nothing to learn."""
 
     def check(self: Any) -> None:

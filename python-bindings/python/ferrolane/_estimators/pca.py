@@ -26,7 +26,8 @@ from .._compat import VERSION
 from .._config import context
 from .._ferrolane import Model, eigenpairs
 from .._handover import HandOver, Reason
-from .fitting import all_or_nothing, refuse_sparse_or_unknown
+from .distances import refuse_sparse
+from .fitting import all_or_nothing, refuse_if_hooks_are_missing
 from .models import Fitted, Stage, cached, require_floats, suits_gpu
 from .reductions import Covariance, SingleCovariance
 
@@ -66,7 +67,8 @@ def fit_transform(self: Any, X: Any, y: Any = None) -> Any:
 
 def _fit(self: Any, X: Any) -> Rows:
     """Fit, and return the rows with the type of the fit."""
-    refuse_sparse_or_unknown(X)
+    refuse_if_hooks_are_missing()
+    refuse_sparse(X)
     # scikit-learn cannot read a device array, so it is never the faster with one.
     on_gpu = X if device.is_on_gpu(X) else None
     # Wide input is handed over before it is checked, since checking could take as long as the fit.

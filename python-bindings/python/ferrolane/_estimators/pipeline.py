@@ -4,7 +4,6 @@ Nothing is kept between calls, so a step that is replaced, refitted or edited co
 anything is amiss in a run, its steps are called one by one, and so raise their own errors.
 """
 
-import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._arrays import frames
 from .._arrays.device import to_host
 from .._arrays.inputs import FLOAT32, read, run_stage
-from .._calls import logger, observers, record, unrecorded_time
+from .._calls import record, start_if_observed
 from .._ferrolane import Model, last_call
 from .._handover import HandOver
 from .._patching.chains import place_of
@@ -71,7 +70,7 @@ def _through(self: Any, steps: list[Any], method: str, X: Any) -> Any:
 
 
 def _planners(steps: list[Any], method: str) -> list[Planner]:
-    """Those of the longest run of steps, from the first on, that can be fused."""
+    """The planners of the longest leading run of steps that can be fused."""
     planners: list[Planner] = []
     usual, last = get_config()["transform_output"], len(steps) - 1
     for index, step in enumerate(steps):
@@ -89,7 +88,7 @@ def _planners(steps: list[Any], method: str) -> list[Planner]:
 
 
 def _fused(self: Any, steps: list[Any], method: str, X: Any) -> _Fused | None:
-    start = unrecorded_time() if observers or logger.isEnabledFor(logging.INFO) else None
+    start = start_if_observed()
     planners = _planners(steps, method)
     if len(planners) < 2 or (type(X) is not np.ndarray and sparse.issparse(X)):
         return None

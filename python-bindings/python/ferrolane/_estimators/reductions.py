@@ -8,12 +8,10 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from .._arrays.inputs import Floats, aligned
 from .._config import context
 from .._ferrolane import merge_states, reduce_rows
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -27,13 +25,15 @@ class Summary:
         return cls(reduce_rows(cls.reduction, piece, weights, context.get()))
 
     def merged(self, other: Self) -> Self:
-        # What came from another process may lie at any address.
-        both = (np.require(each.state, np.float64, ["C", "A"]) for each in (self, other))
-        return type(self)(merge_states(self.reduction, next(both), next(both)))
+        return type(self)(merge_states(self.reduction, aligned(self.state), aligned(other.state)))
 
     @cached_property
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.state).all())
+
+    def has_every_column(self) -> bool:
+        """Whether each feature had a value that counts. Its row starts with their weight."""
+        return bool(self.state[:, 0].all())
 
 
 class _WithMeans(Summary):
@@ -62,9 +62,6 @@ class Moments(_WithMeans):
     def variance(self) -> Floats:
         return self.state[:, 3] / self.state[:, 0]
 
-    def has_every_column(self) -> bool:
-        return bool(self.state[:, 0].all())
-
 
 class Extremes(Summary):
     """The least and the greatest value of each column. NaN is skipped."""
@@ -78,9 +75,6 @@ class Extremes(Summary):
     @property
     def max(self) -> Floats:
         return self.state[:, 2]
-
-    def has_every_column(self) -> bool:
-        return bool(self.state[:, 0].all())
 
 
 class Covariance(_WithMeans):

@@ -17,14 +17,14 @@ from sklearn.metrics import check_scoring
 
 from .._arrays.csr import Csr
 from .._arrays.device import to_host
-from .._arrays.inputs import FLOAT32, FLOAT64, Rows, fill
+from .._arrays.inputs import FLOAT32, FLOAT64, Floats, Rows, fill
 from .._config import context
 from .._ferrolane import DeviceArray, Model, eigenpairs
 from .._handover import HandOver, Reason
 from . import versions
 from .fitting import fit_or_leave_as_it_was
-from .gram import MOST_FEATURES, Floats, Gram, refuse_if_too_wide
-from .linear_fit import checked_targets, refuse_bad_targets, weights_for_fit
+from .gram import MOST_FEATURES, Gram, refuse_if_too_wide
+from .linear_fit import checked_targets, refuse_bad_targets, set_intercept, weights_for_fit
 from .models import Fitted
 
 # The least penalised eigenvalue must be this share of the greatest, whose rounding it inherits.
@@ -60,7 +60,9 @@ class _Predicted(RegressorMixin, BaseEstimator):
 def fit(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
     refuse_bad_targets(self, X, y)
     is_routed = sample_weight is not None and get_config()["enable_metadata_routing"]
-    if is_routed or (sparse.issparse(X) and self.gcv_mode == "svd"):
+    # scikit-learn 1.6 has this older name for `store_cv_results`, and warns of it.
+    has_old_option = getattr(self, "store_cv_values", "deprecated") != "deprecated"
+    if is_routed or has_old_option or (sparse.issparse(X) and self.gcv_mode == "svd"):
         raise HandOver(Reason.SEARCH_OPTION)
     if self.cv is not None:
         raise HandOver(Reason.GRID_SEARCH)
@@ -92,7 +94,7 @@ def _fit(
     targets, scores, stored = len(gram.target_squares), [], []
     is_per_target = self.alpha_per_target and y.ndim > 1
     for errors in _left_out_errors(self, piece, y, weights, spectrum, alphas):
-        results, score = _judged(self, errors, y, weights, is_per_target)
+        results, score = _results_and_score(self, errors, y, weights, is_per_target)
         scores.append(score)
         stored += [results] if self.store_cv_results else []
     best = _first_best(scores)
@@ -108,7 +110,7 @@ def _fit(
     self.best_score_ = np.array(scores)[best, range(targets)] if is_per_target else scores[best]
     self.coef_, intercept = coef.astype(dtype), gram.intercepts(coef).astype(dtype)
     self.coef_ = self.coef_[0] if targets == 1 else self.coef_
-    self.intercept_ = (intercept if y.ndim > 1 else intercept[0]) if self.fit_intercept else 0.0
+    set_intercept(self, intercept, y.shape[1:])
     if self.store_cv_results:
         self.cv_results_ = np.stack(stored, axis=-1, dtype=dtype)
 
@@ -161,7 +163,7 @@ def _sums(self: Any, piece: Any, spectrum: _Spectrum, factors: Floats, leverages
     return sums
 
 
-def _judged(
+def _results_and_score(
     self: Any, errors: Floats, y: NDArray[Any], weights: Floats | None, is_per_target: bool
 ) -> tuple[Floats, Any]:
     """What `cv_results_` has for one alpha, and its score."""

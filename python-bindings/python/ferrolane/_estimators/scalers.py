@@ -30,7 +30,7 @@ from .._arrays.inputs import (
 from .._ferrolane import Model
 from .._handover import HandOver, Reason
 from . import sparse_scaling
-from .fitting import all_or_nothing, refuse_if_hooks_are_missing
+from .fitting import all_or_nothing, checked_weights, in_float64, refuse_if_hooks_are_missing
 from .models import Stage, require_floats
 from .reductions import Extremes, Moments
 
@@ -49,6 +49,7 @@ Update = Callable[[Any, Any, Batch], None]
 """Given a scaler, a summary and its batch, adds the batch to the scaler's fit."""
 
 
+# `_registry._scaler` finds these functions as "<method>_<kind>" and "stage_<kind>".
 def fit_standard(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
     return _fit(self, X, Moments, update_standard, sample_weight, starts_afresh=True)
 
@@ -123,12 +124,10 @@ def scaled_type(X: Any, given: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _weights(sample_weight: Any, rows: int, dtype: np.dtype[Any]) -> NDArray[np.float64] | None:
-    if sample_weight is None:
-        return None
-    weights = _compat.check_sample_weight(to_host(sample_weight), np.empty((rows, 0)), dtype=dtype)
-    if weights.min() < 0:
+    weights = checked_weights(to_host(sample_weight), rows, dtype)
+    if weights is not None and weights.min() < 0:
         raise HandOver(Reason.NEGATIVE_WEIGHT)
-    return np.require(weights, np.float64, ["C", "A"])
+    return in_float64(weights)
 
 
 def _require_statistics(summary: Moments | Extremes) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays.csr import Csr
+from .._arrays.inputs import aligned
 from .._config import context
 from .._ferrolane import NotFinite, column_magnitudes, column_spreads, scale_entries
 from .._handover import HandOver, Reason
@@ -50,7 +51,7 @@ def summarise(
 def scaled(X: Any, csr: Csr, scaling: NDArray[Any] | str) -> Any:
     """X times a factor for each column, or over the named norm of each row. `csr` is X, read."""
     if not isinstance(scaling, str):
-        scaling = np.require(scaling, np.float64, ["C", "A"])
+        scaling = aligned(scaling)
     with _unless_not_finite():
         values = scale_entries(csr, scaling, context.get())
     return type(X)((values, csr.indices[: len(values)].copy(), csr.indptr.copy()), csr.shape)

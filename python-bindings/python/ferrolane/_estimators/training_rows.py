@@ -32,7 +32,7 @@ class TrainingRows:
     """An object that each fit makes anew."""
     layout: object
     is_cosine: bool
-    keep_watching: object
+    estimator_ref: object
     native: tuple[Searcher, NDArray[Any]] | None = None
     """The searcher, and the rows as it reads them."""
     handed_over: float = 0.0
@@ -52,7 +52,7 @@ class TrainingRows:
         """scikit-learn's tree answers until the time that it has taken would have built ours."""
         if self.native and self.native[0].is_indexed:
             return
-        (rows, features), (device, threads, *_) = self.source.shape, defaults(context.get())
+        (rows, features), (device, threads) = self.source.shape, defaults(context.get())
         stock = _STOCK_CALL + queries * min(
             0.0015 * rows * features, 1.5 * 1.35 ** min(features, 40)
         )

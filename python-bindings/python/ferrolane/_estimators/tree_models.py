@@ -55,7 +55,9 @@ class Ensemble(NamedTuple):
 
     def native(self) -> Model:
         try:
-            return Model.trees(self.members, self.form, self[2:5], self.sums)
+            return Model.trees(
+                self.members, self.form, (self.features, self.rounds, self.allows_nan), self.sums
+            )
         except (AttributeError, LookupError, TypeError, ValueError):
             raise HandOver(Reason.TREES) from None
 
@@ -144,7 +146,7 @@ def _bypassed_members(model: Any, method: str) -> list[Any]:
 
 
 def mean_of_leaves(model: Any, width: int, method: str) -> Ensemble:
-    """That of a tree or a forest whose leaves have this many values, as its trees' `method`."""
+    """The ensemble that averages the leaves of a tree or a forest, each of `width` values."""
     members = _bypassed_members(model, method)
     sums = Sums([0.0] * width, width, divisor=len(members))
     return _of_members(model, members, allows_nan(members[0]), sums)

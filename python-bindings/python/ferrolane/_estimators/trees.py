@@ -1,6 +1,7 @@
 """Prediction by trees, forests and boosting.
 
-Each `*_stage` says what one method computes, and how its results follow from the native sums.
+Each `Plan`, such as `_means`, gives a model's ensemble, and the step from its native sums to a
+method's results.
 """
 
 from collections.abc import Callable
@@ -166,7 +167,7 @@ def _run(stage: Stage, self: Any, X: Any) -> Any:
     elif is_histogram or _is_worth_gathering(self, X, stage.features):
         rows = read(self, X, stage.features, FLOAT64 if is_histogram else FLOAT32, None)
     else:
-        raise HandOver(Reason.SHALLOW)
+        raise HandOver(Reason.NOT_ROW_MAJOR)
     # Rows that go from the host to ordinary trees on a GPU are rounded on their way.
     is_rounded = not is_histogram and getattr(rows, "on_gpu", None) is None
     if is_rounded or rows.dtype.char in FITS_FLOAT32:
@@ -222,6 +223,7 @@ tree_values, tree_labels = partial(_predict_by_tree, _means), partial(_predict_b
 tree_probabilities = partial(_predict_by_tree, _probabilities)
 tree_apply, apply = partial(_predict_by_tree, _leaves), partial(_predict, _leaves)
 
+# `_registry._trees` finds the stage of each function as "<function>_stage".
 values, values_stage = partial(_predict, _means), partial(_stage, _means)
 labels, labels_stage = partial(_predict, _likeliest), partial(_stage, _likeliest)
 probabilities = partial(_predict, _probabilities)

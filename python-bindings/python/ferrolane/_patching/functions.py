@@ -2,14 +2,13 @@
 
 import functools
 import inspect
-import logging
 import pkgutil
 from importlib import import_module
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from .. import _ferrolane
-from .._calls import logger, observers, record, unrecorded_time
+from .._calls import record, start_if_observed
 from .._handover import HandOver, Reason
 from .._registry import Function
 from .proxies import accepts
@@ -39,7 +38,7 @@ class FunctionProxy:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._row not in _attached:
             return self._replaced(*args, **kwargs)
-        start = unrecorded_time() if observers or logger.isEnabledFor(logging.INFO) else None
+        start = start_if_observed()
         reason = Reason.WRAPPED
         if self._covers_stock:
             try:

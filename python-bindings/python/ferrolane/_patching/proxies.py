@@ -165,6 +165,10 @@ def _for_device_arrays(place: Place, native: Function) -> Function:
     return proxy
 
 
+# The route and the reason of a call whose native passes all ran on other threads or processes.
+_RAN_ELSEWHERE = "cpu", "the work ran in joblib's workers"
+
+
 class _ThisThread(threading.local):
     def __init__(self) -> None:
         self.unreported: set[tuple[int, str]] = set()
@@ -185,6 +189,7 @@ def _dispatcher(
     def proxy(self: Any = ABSENT, *args: Any, **kwargs: Any) -> Any:
         if cls not in _attached:
             return place.below(self)(*args, **kwargs)
+        # This is `start_if_observed`, written out to spare a one-row call the cost of another.
         start = unrecorded_time() if observers or logger.isEnabledFor(logging.INFO) else None
         if (reason := obstacle(self)) is None:
             try:
@@ -202,7 +207,7 @@ def _dispatcher(
                 reason = Reason.HOOK
             else:
                 if start is not None:
-                    _report(self, name, *(route() or ("", "")), start)
+                    _report(self, name, *(route() or _RAN_ELSEWHERE), start)
                 return result
         # Outside the handlers, so that scikit-learn's errors are not chained to ours.
         if start is None:

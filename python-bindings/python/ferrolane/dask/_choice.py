@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays.inputs import Floats
 from ._graph import Lazy, call, each, fetch
-from ._samples import Block, Floats
+from ._samples import Block
 
 
 def distinct_rows(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays.inputs import Floats
 from .._estimators.kmeans_fit import (
     given_centers,
     job_of,
@@ -20,11 +21,11 @@ from ._choice import distinct_rows
 from ._graph import each, fetch, keep, total
 from ._lloyd import BlockPasses
 from ._predict import over
-from ._samples import Block, Floats, census, merge_censuses, read, require_some
+from ._samples import Block, census, merge_censuses, read, require_some
 
 
 def fit(self: Any, X: Any, sample_weight: Any) -> None:
-    refuse_what_is_not_covered(self, X)
+    refuse_what_is_not_covered(self)
     samples = read(self, X, None, sample_weight, reset=True)
     blocks = keep(samples.blocks)
     found = total(merge_censuses, each(census, blocks))

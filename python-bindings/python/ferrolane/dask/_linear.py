@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
+from .._arrays.inputs import Floats, aligned
 from .._config import context
 from .._estimators.linear_fit import LSQR_TOL, Problem, Solution, refuse_what_is_not_covered
 from .._estimators.reductions import Moments
 from .._ferrolane import Settings, linear_statistics, merge_statistics, solve_statistics
 from . import _sparse_linear
 from ._graph import call, each, keep, merged, total
-from ._samples import Block, Census, Floats, aligned, census, merge_censuses, read, require_some
+from ._samples import Block, Census, census, merge_censuses, read, require_some
 from ._summaries import Summed, merge_summed, summed_up
 
 # A deviation below this share of the mean is what rounding makes of a constant target.

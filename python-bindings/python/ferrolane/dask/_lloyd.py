@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays.inputs import Floats
 from .._estimators.reductions import Moments
 from . import _passes
 from ._graph import Lazy, call, each, fetch, keep, lazy, total
 from ._passes import model_of
-from ._samples import Floats
 
 
 class BlockPasses:
@@ -26,7 +26,7 @@ class BlockPasses:
         self.blocks, self.dtype = blocks, dtype
         self.first_rows = list(accumulate(lengths[:-1], initial=0))
         self._digest = b""
-        """Of the last step's labels."""
+        """A hash of the last step's labels."""
         self._potentials: list[Lazy] = []
         """For each block, its rows' potentials in k-means++."""
         self._trials: list[Lazy] = []

@@ -13,13 +13,13 @@ from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from .._arrays.csr import as_csr
-from .._arrays.inputs import FLOAT64
+from .._arrays.inputs import FLOAT64, Floats, aligned
 from .._config import context
 from .._estimators import logistic
 from .._estimators.labels import class_totals, weight_of_classes
 from .._ferrolane import with_logistic_loss
 from ._graph import each, keep, lazy, total
-from ._samples import Block, Floats, aligned, census, merge_censuses, read, require_some
+from ._samples import Block, census, merge_censuses, read, require_some
 from ._tables import Table, is_distributed, table
 
 
@@ -104,7 +104,7 @@ def _sums(block: Block, parameters: Floats, classes: int, double: bool) -> Float
 
 
 def score(self: Any, model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    """The weighted share of rows that `model` labels rightly. It is changed."""
+    """The weighted accuracy of `model`, whose `classes_` this overwrites."""
     if y is None:
         raise ValueError("score needs y, but it is None")
     samples = read(self, X, _numbered(_labels(y), model.classes_), sample_weight, reset=False)

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from .. import KMeans
 from .._arrays.csr import as_csr
+from .._arrays.inputs import Floats, aligned
 from .._config import context
 from .._estimators.reductions import Moments
 from .._ferrolane import sum_by_label, sum_by_label_sparse
-from ._samples import Block, Floats, aligned
+from ._samples import Block
 from ._summaries import summed_up
 
 Labels = NDArray[np.int32]
@@ -33,7 +34,7 @@ class Step(NamedTuple):
     sums: Floats
     """For each cluster, its rows' weighted offsets from the origin, and then their weight."""
     digest: bytes
-    """Of the labels: it shows whether any has changed, though none is kept."""
+    """A hash of the labels. It shows whether any has changed, though none is kept."""
 
 
 def step(block: Block, model: Any, origin: Floats, moves: dict[int, int] | None = None) -> Step:

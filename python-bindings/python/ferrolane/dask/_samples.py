@@ -6,16 +6,13 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import validate_data
 
-from .._arrays.inputs import FLOAT32, FLOAT64
+from .._arrays.inputs import FLOAT32, FLOAT64, Floats, aligned
 from ._graph import Lazy, call
 from ._tables import Table, cut_like, features, measured, table, wrong_length
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,7 @@ class Census(NamedTuple):
     rows: int
     weight: float
     x_dtypes: frozenset[np.dtype[Any]]
-    """Of the blocks that have rows."""
+    """The types of the blocks that have rows."""
     is_sparse: bool
     """Whether any block is."""
 
@@ -135,8 +132,3 @@ def require_some(rows: float, weight: float) -> None:
         raise ValueError("X has no rows, but at least 1 is needed")
     if not weight:
         raise ValueError("sample_weight is all zero, but at least 1 row must have a weight")
-
-
-def aligned(values: Floats) -> Floats:
-    """As the native module needs it. What came from another process may lie at any address."""
-    return np.require(values, np.float64, ["C", "A"])

@@ -14,10 +14,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
+from .._arrays.inputs import Floats
 from .._estimators.linear_fit import Problem, Solution
 from .._estimators.reductions import Moments
 from ._graph import Lazy, each, keep, total
-from ._samples import Block, Floats
+from ._samples import Block
 from ._summaries import merge_summed, summed_up
 
 # The Gram matrix is made for up to this many columns. Its eigenvectors then take about a second.

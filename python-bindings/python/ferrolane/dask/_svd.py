@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from .._arrays.inputs import Floats
 from .._estimators import pca, truncated_svd
 from .._estimators.reductions import Covariance, Moments
 from .._handover import HandOver, Reason
 from ._graph import Lazy, each, keep, total
-from ._samples import Block, Floats, read, require_some
+from ._samples import Block, read, require_some
 from ._summaries import Summed, merge_summed, summed_up
 
 # The passes multiply by X and its transpose at once, which squares the singular values. Those below

@@ -41,6 +41,13 @@ class _Scaler(_Transformer):
     _summary: ClassVar[type[Summary]]
     _update: ClassVar[Any]
 
+    def _fit_in_memory(self, *arguments: Any) -> Self:
+        """The inherited `fit` is not native beneath an override of `partial_fit`."""
+        with draft_of(self) as draft:
+            draft._reset()
+            draft.partial_fit(*arguments)
+        return self
+
     def _fit_blocks(self, X: Any, sample_weight: Any, starts_afresh: bool) -> Self:
         with draft_of(self) as draft:
             if starts_afresh:
@@ -63,9 +70,7 @@ class StandardScaler(_Scaler, local.StandardScaler):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit in one pass."""
         if not is_distributed(X):
-            # The inherited `fit` is not native beneath an override of `partial_fit`.
-            self._reset()
-            return self.partial_fit(X, y, sample_weight)
+            return self._fit_in_memory(X, y, sample_weight)
         return self._fit_blocks(X, sample_weight, starts_afresh=True)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -101,7 +106,7 @@ class _RangeScaler(_PlainTransforms, _Scaler):
     def fit(self, X: Any, y: Any = None) -> Any:
         """Fit in one pass."""
         if not is_distributed(X):
-            return super().fit(X, y)  # type: ignore[misc]
+            return self._fit_in_memory(X, y)
         return self._fit_blocks(X, None, starts_afresh=True)
 
     def partial_fit(self, X: Any, y: Any = None) -> Any:
