@@ -303,7 +303,7 @@ def test_a_shallow_tree_is_handed_wide_rows_that_it_would_have_to_gather():
     stump = tree.DecisionTreeRegressor(max_depth=1).fit(X, X[:, 0])
     with ferrolane.profile() as profile:
         assert_array_equal(stump.predict(np.asfortranarray(X)), stump.predict(X))
-    assert [call.reason == Reason.SHALLOW for call in profile.calls] == [True, False]
+    assert [call.reason == Reason.NOT_ROW_MAJOR for call in profile.calls] == [True, False]
 
 
 def test_what_is_handed_over():
