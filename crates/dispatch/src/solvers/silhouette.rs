@@ -3,11 +3,11 @@
 
 use std::time::Instant;
 
-use ferrolane_kernels::ops::kmeans::squared_distance;
 use ferrolane_kernels::ops::neighbours::Vectors;
+use ferrolane_kernels::ops::silhouette::cosine::{self, Summary};
 use ferrolane_kernels::ops::silhouette::gpu::{KERNEL, Silhouette};
 use ferrolane_kernels::ops::silhouette::{BLOCK_ROWS, Clusters, Means};
-use ferrolane_kernels::{NoMemory, Precision, Values};
+use ferrolane_kernels::{NoMemory, Precision, Simd, Values};
 
 use super::neighbours::{Metric, checked};
 use crate::call::{self, Call, Reason, Route};
@@ -44,7 +44,8 @@ pub fn silhouettes(
     let sorted = Sorted::new(labels, x.rows())?;
     let means = match metric.scales(&x, workers)? {
         Some(scales) => {
-            let means = cosine_means(&Vectors { scales: Some(&scales), ..x }, &sorted, workers)?;
+            let unit_rows = Vectors { scales: Some(&scales), ..x };
+            let means = cosine_means(runtime.config().simd, &unit_rows, &sorted, workers)?;
             let (route, reason) = (Route::Cpu, Reason::CpuOnly);
             call::record(Call {
                 method: METHOD,
@@ -218,76 +219,18 @@ fn in_blocks<F: Float>(x: &Vectors<'_>, order: &[u32], largest: f64) -> Result<V
     Ok(values)
 }
 
-/// What the cosine distances to one cluster's rows add up to.
-struct Summary {
-    /// The rows that are not zero, their mean as an offset from the first, and their squared deviations from it.
-    count: f64,
-    first: Vec<f64>,
-    offset: Vec<f64>,
-    squares: f64,
-}
-
-impl Summary {
-    fn new(x: &Vectors<'_>, rows: &[u32]) -> Result<Self, NoMemory> {
-        let rows = rows.iter().map(|&row| row as usize).filter(|&row| x.scale(row) != 0.0);
-        let (count, zeros) =
-            (rows.clone().count() as f64, || NoMemory::zeroed::<f64>(x.features, 1));
-        let (mut summary, mut values) =
-            (Self { count, first: zeros()?, offset: zeros()?, squares: 0.0 }, zeros()?);
-        rows.clone().take(1).for_each(|row| x.read(row, &mut summary.first));
-        for row in rows.clone() {
-            x.read(row, &mut values);
-            for ((offset, value), first) in
-                summary.offset.iter_mut().zip(&values).zip(&summary.first)
-            {
-                *offset += (value - first) / count;
-            }
-        }
-        let mut spare = zeros()?;
-        for row in rows {
-            x.read(row, &mut values);
-            summary.squares += summary.squared_distance(&values, &mut spare);
-        }
-        Ok(summary)
-    }
-
-    /// The squared distance from `row` to the cluster's mean. `spare` is working memory.
-    fn squared_distance(&self, row: &[f64], spare: &mut [f64]) -> f64 {
-        spare.iter_mut().zip(row).zip(&self.first).for_each(|((to, x), first)| *to = x - first);
-        squared_distance(spare, &self.offset)
-    }
-}
-
-fn cosine_means(x: &Vectors<'_>, sorted: &Sorted, workers: Workers<'_>) -> Result<Vec<Means>> {
-    let mut summaries = Vec::new();
-    let summarise = |cluster| Summary::new(x, &sorted.order[sorted.members(cluster)]);
-    workers.try_in_order(sorted.ends.len(), summarise, |_, summary| summaries.push(summary))?;
+fn cosine_means(
+    simd: Simd,
+    x: &Vectors<'_>,
+    sorted: &Sorted,
+    workers: Workers<'_>,
+) -> Result<Vec<Means>> {
+    let mut clusters = Vec::new();
+    let summarise = |cluster| Summary::new(simd, x, &sorted.order, sorted.members(cluster));
+    workers.try_in_order(sorted.ends.len(), summarise, |_, summary| clusters.push(summary))?;
     let mut means = NoMemory::zeroed(x.rows(), 1)?;
     workers.try_each(means.chunks_mut(BLOCK_ROWS).enumerate(), |(block, means)| {
-        let (mut values, mut spare) =
-            (NoMemory::zeroed(x.features, 1)?, NoMemory::zeroed(x.features, 1)?);
-        for (place, means) in (block * BLOCK_ROWS..).zip(means) {
-            let row = sorted.order[place] as usize;
-            x.read(row, &mut values);
-            *means = Means { own: f64::NAN, nearest: f64::INFINITY };
-            for (cluster, summary) in summaries.iter().enumerate() {
-                let (members, Summary { count, squares, .. }) = (sorted.members(cluster), summary);
-                let (size, is_own) = (members.len() as f64, members.contains(&place));
-                // A row of zeros is at the distance 1 from every other row.
-                let sum = match x.scale(row) == 0.0 {
-                    true => size - f64::from(is_own),
-                    false => {
-                        (count * summary.squared_distance(&values, &mut spare) + squares) / 2.0
-                            + (size - count)
-                    }
-                };
-                match is_own {
-                    true => means.own = sum / (size - 1.0),
-                    false => means.nearest = means.nearest.min(sum / size),
-                }
-            }
-        }
-        Ok(())
+        cosine::means(simd, (x, &sorted.order), &clusters, block * BLOCK_ROWS, means)
     })?;
     Ok(means)
 }

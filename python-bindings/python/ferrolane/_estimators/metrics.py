@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state, check_X_y
 
 from .._arrays.device import is_on_gpu, like, to_host
 from .._arrays.frames import REAL
-from .._arrays.inputs import FLOAT32, FLOAT64, finite_or_handed_over, refuse_array_api
+from .._arrays.inputs import FITS_FLOAT32, FLOAT32, FLOAT64, finite_or_handed_over, refuse_array_api
 from .._config import context
 from .._ferrolane import Model, Searcher, silhouettes
 from .._handover import HandOver, Reason
@@ -26,10 +26,11 @@ _MOST_CENTRES, _QUERIES_PER_CENTRE = 4096, 8
 
 def silhouette_samples(X: Any, labels: Any, *, metric: Any = "euclidean", **kwds: Any) -> Any:
     cosine = is_cosine(metric, kwds.keys() - {"n_jobs", "working_memory"})
-    rows, labels = check_X_y(_on_host(X), to_host(labels), accept_sparse=["csr"])
-    dtype, rows = FLOAT32 if rows.dtype == FLOAT32 else FLOAT64, _finite(rows)
-    if not cosine and rows[0].nbytes > _WIDEST_ROW and not suits_gpu(X):
+    rows = _on_host(X)
+    if not cosine and _row_bytes(rows) > _WIDEST_ROW and not suits_gpu(X):
         raise HandOver(Reason.WIDE_ROWS)
+    rows, labels = check_X_y(rows, to_host(labels), accept_sparse=["csr"])
+    dtype, rows = FLOAT32 if rows.dtype == FLOAT32 else FLOAT64, _finite(rows)
     encoder = LabelEncoder()
     numbers = encoder.fit_transform(labels).astype(np.uintp)
     if not 1 < len(encoder.classes_) < len(rows):
@@ -97,6 +98,13 @@ def _on_host(X: Any) -> Any:
         return to_host(X, keeps_type=True)
     refuse_array_api(X)
     return X
+
+
+def _row_bytes(X: Any) -> int:
+    """The size of a packed row, found without converting X. A frame counts as float64."""
+    shape: Any = getattr(X, "shape", ())
+    is_single = isinstance(X, np.ndarray) and X.dtype.char in FITS_FLOAT32
+    return int(shape[1]) * (4 if is_single else 8) if len(shape) == 2 else 0
 
 
 def _finite(X: NDArray[Any]) -> NDArray[Any]:

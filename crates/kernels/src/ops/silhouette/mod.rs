@@ -3,6 +3,7 @@
 //! The rows are sorted by cluster. Each lane of a vector, or each thread of a GPU, takes one row and walks
 //! over all the others. It needs only a running sum, so memory does not grow with the clusters.
 
+pub mod cosine;
 #[allow(unsafe_code)]
 pub mod gpu;
 
