@@ -79,7 +79,11 @@ impl Vectorised<f64> for Block<'_> {
             for (sums, start) in
                 sums.chunks_exact_mut(height * width).zip(model.start.chunks_exact(width))
             {
-                sums.iter_mut().zip(start.iter().cycle()).for_each(|(sum, &start)| *sum = start);
+                if start.iter().all(|value| value.to_bits() == start[0].to_bits()) {
+                    sums.fill(start[0]);
+                } else {
+                    sums.chunks_exact_mut(width).for_each(|sums| sums.copy_from_slice(start));
+                }
             }
             for (number, header) in trees.headers.iter().enumerate() {
                 let (nodes, leaves) =
@@ -98,10 +102,16 @@ impl Vectorised<f64> for Block<'_> {
                     );
                 }
             }
-            for output in 0..outputs {
-                let sums = sums[place(0, output)..].iter().step_by(width);
-                let column = out[output..].iter_mut().step_by(outputs);
-                column.zip(sums).for_each(|(out, sum)| _ = out.write(sum / model.divisor));
+            let write =
+                |(out, sum): (&mut MaybeUninit<f64>, &f64)| _ = out.write(sum / model.divisor);
+            if width == outputs {
+                // With one turn, the sums are already in the order of the output.
+                out.iter_mut().zip(&*sums).for_each(write);
+            } else {
+                for output in 0..outputs {
+                    let sums = sums[place(0, output)..].iter().step_by(width);
+                    out[output..].iter_mut().step_by(outputs).zip(sums).for_each(write);
+                }
             }
             all_found |= found;
         }
