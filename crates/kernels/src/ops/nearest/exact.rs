@@ -5,7 +5,7 @@ pub const PARTS: usize = 8;
 
 /// A squared distance in `f64`, to which features are added in rising order.
 #[derive(Clone, Copy, Default)]
-pub struct PartialSums([f64; PARTS]);
+pub struct PartialSums(pub(crate) [f64; PARTS]);
 
 impl PartialSums {
     /// Adds up to [`PARTS`] features that start at a multiple of that, with no fused multiply-add.

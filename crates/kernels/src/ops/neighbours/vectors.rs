@@ -148,19 +148,30 @@ impl<T: Copy + Into<f64>> Vectorised<f64> for Distance<'_, T> {
     #[inline(always)]
     fn run<V: Vector<T = f64>>(self) -> f64 {
         let (query, row, scale) = (self.query, &self.row[..self.query.len()], self.scale);
+        let square = |(q, &x): (&f64, &T)| (q - x.into() * scale) * (q - x.into() * scale);
         if query.len() <= NARROW {
-            let square = |(q, &x): (&f64, &T)| (q - x.into() * scale) * (q - x.into() * scale);
             return query.iter().zip(row).map(square).fold(0.0, |sum, term| sum + term);
         }
         let ((queries, query_rest), (rows, row_rest)) =
             (query.as_chunks::<PARTS>(), row.as_chunks::<PARTS>());
-        let (mut sums, mut scaled) = (PartialSums::default(), [0.0; PARTS]);
+        // Each lane is one of the partial sums. The narrowest vectors have two lanes.
+        let (mut vectors, factor) = ([V::of(0.0); PARTS / 2], V::splat(scale));
+        let vectors = &mut vectors[..PARTS / V::LANES];
         for (query, row) in queries.iter().zip(rows) {
-            scale_into(row, scale, &mut scaled);
-            sums.add(query, &scaled);
+            let row = row.map(T::into);
+            for (index, sum) in vectors.iter_mut().enumerate() {
+                let scaled = V::read(&row[index * V::LANES..]).mul(factor);
+                let difference = V::read(&query[index * V::LANES..]).sub(scaled);
+                *sum = sum.add(difference.mul(difference));
+            }
         }
-        scale_into(row_rest, scale, &mut scaled);
-        sums.add(query_rest, &scaled);
-        sums.total()
+        let mut sums = [0.0; PARTS];
+        for (index, vector) in vectors.iter().enumerate() {
+            vector.write(&mut sums[index * V::LANES..]);
+        }
+        for (sum, pair) in sums.iter_mut().zip(query_rest.iter().zip(row_rest)) {
+            *sum += square(pair);
+        }
+        PartialSums(sums).total()
     }
 }
