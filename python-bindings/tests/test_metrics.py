@@ -4,6 +4,7 @@ import inspect
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from models import natively, squared_distances
 from numpy.testing import assert_allclose, assert_array_equal
@@ -17,6 +18,7 @@ from sklearn.metrics import (
 )
 
 import ferrolane
+from ferrolane._handover import Reason
 
 pytestmark = pytest.mark.usefixtures("installed")
 
@@ -55,6 +57,18 @@ def test_an_outlier_leaves_the_other_silhouettes_alone(dtype, outlier, place):
     X = np.insert(np.array([0, 1, 10, 11], dtype), place, outlier)[:, None]
     scores = silhouette_samples(X, np.insert([0, 0, 1, 1], place, 2))
     assert_allclose(np.delete(scores, place), [19 / 21, 17 / 19, 17 / 19, 19 / 21], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("convert", "features", "is_native"),
+    [(np.float32, 1536, True), (np.float32, 1537, False), (pd.DataFrame, 769, False)],
+)
+def test_wide_rows_go_to_scikit_learn_on_the_cpu(convert, features, is_native, rng):
+    X, labels = convert(rng.normal(size=(20, features))), np.arange(20) % 3
+    with ferrolane.config_context(device="cpu"), ferrolane.profile() as profile:
+        found = silhouette_samples(X, labels)
+    assert (profile.calls[0].reason != Reason.WIDE_ROWS) == is_native
+    assert_allclose(found, stock(silhouette_samples, X, labels), atol=1e-5)
 
 
 def test_a_lone_row_scores_zero():
