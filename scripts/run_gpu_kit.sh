@@ -21,7 +21,7 @@ stage_tests() {
 
 # The tool loses track of launches from several threads, and a fork does not survive it.
 sanitize() {
-    step compute-sanitizer --error-exitcode 1 --tool "$@" --ignored --test-threads 1 --skip fork
+    UNDER_SANITIZER=1 step compute-sanitizer --error-exitcode 1 --tool "$@" --ignored --test-threads 1 --skip fork
 }
 
 # Several tests ask for errors that the API reports.

@@ -43,6 +43,18 @@ pub fn on_card(card: &ferrolane::alloc::Device, presets: &[Preset]) -> Vec<Route
     presets.iter().map(|&preset| route(preset, false)).chain([route(presets[0], true)]).collect()
 }
 
+/// The presets that allocate no managed memory.
+///
+/// compute-sanitizer takes a bulk copy from two adjacent mappings for an overrun, and ends the context.
+/// So the kit sets `UNDER_SANITIZER`, which leaves out the preset whose blocks span mappings.
+pub fn hardware_presets() -> &'static [Preset] {
+    use Preset::*;
+    match std::env::var_os("UNDER_SANITIZER") {
+        Some(_) => &[Pool, Cuda, Async],
+        None => &[Pool, Cuda, Async, Elastic],
+    }
+}
+
 /// Device input on this GPU, posing as each older kind whose kernels it can run.
 pub fn on_older_gpus() -> Vec<Route> {
     let route = |(capability, shared_kib): ((u32, u32), usize)| {
@@ -79,7 +91,7 @@ macro_rules! on_every_route {
             #[test]
             #[ignore = "needs a GPU"]
             fn gpu() {
-                super::$case(&routes::on_card(&support::gpu(), &[Pool, Cuda, Async, Elastic]));
+                super::$case(&routes::on_card(&support::gpu(), routes::hardware_presets()));
             }
 
             #[cfg(feature = "managed-hardware")]
