@@ -51,9 +51,19 @@ make_environment() {
     python3 -m zipfile -e ./*.whl "$("$python" -c "$site")"
 }
 
-stage_python() {
+python_tests() {
     step make_environment
-    FERROLANE_DEVICE=gpu step "$python" -m pytest -q -p no:cacheprovider --gpu python-bindings/tests
+    FERROLANE_DEVICE=gpu step "$python" -m pytest -q -p no:cacheprovider --gpu "$@" python-bindings/tests
+}
+
+stage_interop() {
+    python_tests -m gpu
+}
+
+# The tests that no other machine can run come first.
+stage_python() {
+    stage_interop
+    python_tests -m "not gpu"
 }
 
 stage_sklearn() {
