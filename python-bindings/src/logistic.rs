@@ -1,4 +1,4 @@
-//! Logistic passes, lent to an optimiser that runs in Python.
+//! The logistic loss and its gradient, as a callable for an optimiser that runs in Python.
 
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
@@ -18,17 +18,17 @@ use crate::settings::{self, Settings};
 use crate::signals::{Callbacks, run_interruptible};
 use crate::sparse::Csr;
 
-/// The passes of a fit, which live on the stack of the thread that made this.
-struct Lent(*mut LossAt<'static>);
+/// A pointer to the loss function of a fit, which lives on the stack of the thread that made this.
+struct BorrowedLoss(*mut LossAt<'static>);
 
 // SAFETY: only that thread follows the pointer, which `LogisticLoss` checks.
-unsafe impl Send for Lent {}
+unsafe impl Send for BorrowedLoss {}
 
 /// Gives the summed loss and its gradient, for as long as the optimiser that it was given to runs.
 #[pyclass(frozen, module = "ferrolane._ferrolane")]
 pub struct LogisticLoss {
     /// It is absent during a pass, after one has failed, and once the optimiser has returned.
-    lent: Mutex<Option<Lent>>,
+    borrowed: Mutex<Option<BorrowedLoss>>,
     owner: ThreadId,
     /// The error of a pass, which the fit must see in order to change device.
     failure: Mutex<Option<Error>>,
@@ -44,35 +44,38 @@ impl LogisticLoss {
             PyRuntimeError::new_err("the passes of this fit have ended, or are another thread's")
         };
         let (py, parameters) = (parameters.py(), parameters.as_slice()?);
-        let lent =
-            lock(&self.lent).take_if(|_| thread::current().id() == self.owner).ok_or_else(over)?;
-        // SAFETY: `lend` takes the pointer back before its borrow ends, and this call has the only copy.
-        let (loss, lent) = detached(py, move || (unsafe { (*lent.0)(parameters) }, lent))?;
+        let borrowed = lock(&self.borrowed)
+            .take_if(|_| thread::current().id() == self.owner)
+            .ok_or_else(over)?;
+        // SAFETY: `run_optimiser` takes the pointer back before its borrow ends, and this call has the only copy.
+        let (loss, borrowed) =
+            detached(py, move || (unsafe { (*borrowed.0)(parameters) }, borrowed))?;
         let loss = loss.map_err(|error| {
             *lock(&self.failure) = Some(error);
             over()
         })?;
-        *lock(&self.lent) = Some(lent);
+        *lock(&self.borrowed) = Some(borrowed);
         Ok((loss.value, PyArray1::from_vec(py, loss.gradient)))
     }
 }
 
 /// Calls `optimise` with a [`LogisticLoss`]. The inner error is that of a pass.
-fn lend(
+fn run_optimiser(
     optimise: &Bound<'_, PyAny>,
     loss_at: &mut LossAt<'_>,
 ) -> PyResult<ferrolane::Result<Py<PyAny>>> {
     // SAFETY: only the lifetime changes, and the pointer is taken back below.
-    let lent =
-        Lent(unsafe { std::mem::transmute::<*mut LossAt<'_>, *mut LossAt<'static>>(loss_at) });
+    let borrowed = BorrowedLoss(unsafe {
+        std::mem::transmute::<*mut LossAt<'_>, *mut LossAt<'static>>(loss_at)
+    });
     let loss = LogisticLoss {
-        lent: Some(lent).into(),
+        borrowed: Some(borrowed).into(),
         owner: thread::current().id(),
         failure: None.into(),
     };
     let loss = Bound::new(optimise.py(), loss)?;
     let outcome = optimise.call1((&loss,));
-    *lock(&loss.get().lent) = None;
+    *lock(&loss.get().borrowed) = None;
     let failure = lock(&loss.get().failure).take();
     failure.map_or_else(|| outcome.map(|result| Ok(result.unbind())), |error| Ok(Err(error)))
 }
@@ -115,7 +118,7 @@ pub fn with_logistic_loss(
     let callbacks = &Callbacks::default();
     let outcome = run_interruptible(py, |cancellation| {
         problem.with_passes(&runtime, cancellation, |loss_at| {
-            callbacks.call(|py| lend(optimise.bind(py), loss_at))?
+            callbacks.call(|py| run_optimiser(optimise.bind(py), loss_at))?
         })
     });
     callbacks.raised_or(py, outcome)
