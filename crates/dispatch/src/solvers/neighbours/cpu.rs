@@ -7,7 +7,7 @@ use ferrolane_kernels::NoMemory;
 use ferrolane_kernels::ops::neighbours::{Answer, Goal, Queries, Scan, Search, Shard};
 
 use super::indexes::{Cells, CpuIndex};
-use super::{Asked, Sink};
+use super::{Asked, Sink, all_pairs};
 use crate::error::Result;
 use crate::exec::workers::Workers;
 
@@ -46,6 +46,18 @@ pub fn answer(
     let work = (rows.len() + 8).saturating_mul((train.rows() + 64) * (train.features + 16));
     let workers =
         Workers::new(workers.threads.min(1 + work / WORK_PER_THREAD), workers.cancellation);
+    let should_continue = || workers.cancellation.check().is_ok();
+    if let Some(CpuIndex::Shards(cells, shards)) = index {
+        let probe = |queries: &mut Queries| {
+            search_shards((cells, shards), 0..shards.len(), search, queries, &should_continue)
+        };
+        if all_pairs::is_faster(search, asked, &rows, probe)?
+            && all_pairs::answer(search, &rows, workers, sink)?
+        {
+            return Ok(());
+        }
+    }
+
     let is_tree = matches!(index, Some(CpuIndex::Tree(_)));
     let fewest = if is_tree { CHUNK_QUERIES.0 / 4 } else { CHUNK_QUERIES.0 };
     let height = (rows.len() / (8 * workers.threads)).clamp(fewest, CHUNK_QUERIES.1);
@@ -54,7 +66,6 @@ pub fn answer(
     let parts = if can_merge { (workers.threads / chunks.len().max(1)).max(1) } else { 1 };
 
     let scan = index.is_none().then(|| Scan::new(train)).transpose()?;
-    let should_continue = || workers.cancellation.check().is_ok();
     let merged: Vec<Mutex<(usize, Vec<Answer>)>> =
         chunks.iter().map(|_| Mutex::default()).collect();
     workers.try_each(0..chunks.len() * parts, |task| {
@@ -92,19 +103,20 @@ pub fn answer(
     })
 }
 
-/// Each query meets the shards of its own cell first, which makes its limit tight for the others.
+/// Each query meets the shards of its own cell first, which makes its limit tight for the others. Returns the
+/// number of products of a query with a row.
 fn search_shards(
     (cells, shards): (&Cells, &[Shard]),
     some: std::ops::Range<usize>,
     search: &Search<'_>,
     queries: &mut Queries,
     should_continue: &dyn Fn() -> bool,
-) -> Result<(), NoMemory> {
+) -> Result<usize, NoMemory> {
     let (count, gaps) = (queries.answers.len(), cells.partition.gaps(search.simd, queries)?);
     let gaps_to = |shard: usize| &gaps[cells.shards[shard].0 * count..][..count];
     let mut order = Vec::from_iter(some.map(|shard| (gaps_to(shard).iter().sum::<f64>(), shard)));
     order.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let mut chosen = Vec::with_capacity(count);
+    let (mut chosen, mut products) = (Vec::with_capacity(count), 0);
     for is_home in [true, false] {
         for &(_, shard) in order.iter().take_while(|_| should_continue()) {
             let each = (0..).zip(gaps_to(shard).iter().zip(&queries.answers));
@@ -113,9 +125,9 @@ fn search_shards(
             chosen.clear();
             chosen.extend(in_reach.map(|(query, _)| query));
             if !chosen.is_empty() {
-                shards[shard].search(search, queries, &chosen)?;
+                products += shards[shard].search(search, queries, &chosen)?;
             }
         }
     }
-    Ok(())
+    Ok(products)
 }

@@ -1,5 +1,6 @@
 //! Searches for neighbours among one set of training rows: their indexes, and the choice of device.
 
+mod all_pairs;
 mod cpu;
 pub mod dbscan;
 #[allow(unsafe_code)]

@@ -117,8 +117,9 @@ pub trait Visit {
     fn centre<V: Vector<T = f32>>(&mut self, slot: usize, offset: &[f32], bias: f64);
 }
 
+/// `|point|² - |anchor|²`
 #[inline(always)]
-fn bias(point: &[f32], anchor: &[f32]) -> f64 {
+pub fn bias(point: &[f32], anchor: &[f32]) -> f64 {
     let mut sums = [0.0; BLOCK];
     for (point, anchor) in point.as_chunks::<BLOCK>().0.iter().zip(anchor.as_chunks::<BLOCK>().0) {
         for lane in 0..BLOCK {

@@ -27,7 +27,7 @@ pub mod points;
 use ferrolane_driver::process::ForkLocal;
 
 pub use self::bound::DistanceBounds;
-pub use self::cpu::{CpuSearch, Visitor, batch_rows};
+pub use self::cpu::{CpuSearch, Panel, Tile, Visitor, batch_rows};
 use self::gpu::GpuSearch;
 pub use self::groups::Grouping;
 use self::groups::Groups;

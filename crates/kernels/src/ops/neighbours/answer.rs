@@ -106,6 +106,14 @@ impl Answer {
         answer
     }
 
+    /// The memory of an answer during a search, apart from the rows that `All` keeps.
+    pub fn bytes(goal: Goal<'_>) -> usize {
+        let Goal::Nearest(count) = goal else { return size_of::<Self>() };
+        size_of::<Self>()
+            + most_candidates(count) * size_of::<Neighbour>()
+            + count * size_of::<u64>()
+    }
+
     /// Takes in the finished answer of a `Nearest` or `All` for other training rows.
     pub fn merge(&mut self, other: &Self, goal: Goal<'_>) -> Result<(), NoMemory> {
         let no_room = |_| NoMemory { rows: other.found.len(), columns: 2 };
@@ -234,6 +242,18 @@ impl Search<'_> {
     /// Takes a row that is wanted, and whose squared distance is within `bounds`. Those are equal if it is known.
     #[inline(always)]
     pub(crate) fn offer(&self, answer: &mut Answer, query: &[f64], row: u32, bounds: (f64, f64)) {
+        self.offer_lazily(answer, || query, row, bounds);
+    }
+
+    /// [`offer`](Self::offer) for a query whose values are read only if the definition needs them.
+    #[inline(always)]
+    pub(super) fn offer_lazily<'q>(
+        &self,
+        answer: &mut Answer,
+        query: impl Fn() -> &'q [f64],
+        row: u32,
+        bounds: (f64, f64),
+    ) {
         let (mut lower, mut upper) = bounds;
         if lower > answer.limit {
             return;
@@ -245,7 +265,7 @@ impl Search<'_> {
         };
         // The methods see a row of zeros as the origin, which is nearer than the definition puts it.
         if !is_enough || answer.is_zero || self.train.scale(row as usize) == 0.0 {
-            lower = self.train.squared_distance(self.simd, query, answer.is_zero, row as usize);
+            lower = self.train.squared_distance(self.simd, query(), answer.is_zero, row as usize);
             upper = lower;
             if lower > answer.limit {
                 return;
@@ -256,7 +276,7 @@ impl Search<'_> {
                 answer.keep(lower, row, lower != upper);
                 answer.tighten(upper, count);
                 if answer.found.len() >= most_candidates(count) {
-                    self.thin_out(answer, query, count);
+                    self.thin_out(answer, &query, count);
                 }
             }
             Goal::All => answer.keep(lower, row, false),
@@ -283,10 +303,10 @@ impl Search<'_> {
 
     /// Drops the candidates that are out of reach. If too many are left, it settles their ties.
     #[inline(never)]
-    fn thin_out(&self, answer: &mut Answer, query: &[f64], count: usize) {
+    fn thin_out<'q>(&self, answer: &mut Answer, query: &dyn Fn() -> &'q [f64], count: usize) {
         answer.found.retain(|candidate| candidate.squared <= answer.limit);
         if answer.found.len() > count.midpoint(most_candidates(count)) {
-            self.confirm(answer, query);
+            self.confirm(answer, query());
             answer.found.select_nth_unstable_by_key(count - 1, Neighbour::key);
             answer.found.truncate(count);
             answer.limit = answer.found[count - 1].squared;

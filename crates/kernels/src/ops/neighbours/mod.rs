@@ -2,15 +2,17 @@
 //! passes of DBSCAN.
 //!
 //! [`Vectors`] defines the distance, and a [`Question`] says what is wanted of the neighbours. Each of
-//! four methods only rules rows out and bounds the distances of the rest, so all give the same [`Answer`]:
+//! five methods only rules rows out and bounds the distances of the rest, so all give the same [`Answer`]:
 //!
 //! | Method | For |
 //! |---|---|
 //! | [`Scan`] | a few queries, since it needs no index |
 //! | [`KdTree`] | narrow rows that it can prune |
+//! | [`AllPairs`] | the training rows among themselves, if shards would prune little |
 //! | [`Shard`] | the rest. A [`Partition`] cuts the rows into shards, and each is an index of `nearest`. |
 //! | [`gpu`] | the same shards, on tensor cores |
 
+mod all_pairs;
 mod answer;
 #[allow(unsafe_code)]
 pub mod gpu;
@@ -21,6 +23,7 @@ mod sets;
 mod shard;
 mod vectors;
 
+pub use self::all_pairs::{AllPairs, PAIRED_ROWS, Paired};
 pub use self::answer::{Answer, Goal, NO_ROW, Neighbour, Queries, Question, Search};
 pub use self::kd_tree::{KdTree, Subtree};
 pub use self::partition::Partition;

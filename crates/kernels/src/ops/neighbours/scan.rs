@@ -8,16 +8,13 @@ use crate::cpu::panel::Scratch;
 use crate::cpu::simd::{MAX_LANES, Vector, Vectorised, lanes_of};
 use crate::ops::nearest::bound::{Bound, Rounding, Ruler};
 use crate::ops::nearest::distances;
-use crate::ops::nearest::points::{Frame, Points};
+use crate::ops::nearest::points::Frame;
 
 /// The training rows that are measured together.
 const TOGETHER: usize = 8;
 
 /// The points of about this many values are made at a time, and stay in the first-level cache.
 const TILE_VALUES: usize = 4096;
-
-/// The frame is that of this many training rows.
-const SAMPLED_ROWS: usize = 31;
 
 /// Past this reach a squared distance may overflow, so nothing is ruled out.
 const MAX_REACH: f32 = 1e18;
@@ -29,11 +26,9 @@ pub struct Scan(Option<(Frame<f64>, Ruler)>);
 impl Scan {
     /// Chooses the frame for at least one training row.
     pub fn new(train: &Vectors<'_>) -> Result<Self, NoMemory> {
-        let sampled = (0..train.rows() as u32).step_by(train.rows().div_ceil(SAMPLED_ROWS));
-        let (sample, depth) =
-            (train.gather(&Vec::from_iter(sampled))?, distances::depth(train.features));
+        let depth = distances::depth(train.features);
         let rounding = Rounding { candidate_depth: depth, ..Rounding::default() };
-        Ok(Self(Points::new(&sample, train.features)?.map(|(frame, points)| {
+        Ok(Self(train.frame()?.map(|(frame, points)| {
             let ruler = Ruler { bound: Bound::new(&points, &rounding), scale: frame.scale };
             (frame, ruler)
         })))

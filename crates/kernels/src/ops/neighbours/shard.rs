@@ -29,13 +29,14 @@ impl Shard {
         Ok(Self { rows: NoMemory::copied(rows)?, index })
     }
 
-    /// Offers the `chosen` queries the rows that may be in reach.
+    /// Offers the `chosen` queries the rows that may be in reach. Returns the number of products that
+    /// this took.
     pub fn search(
         &self,
         search: &Search<'_>,
         queries: &mut Queries,
         chosen: &[u32],
-    ) -> Result<(), NoMemory> {
+    ) -> Result<usize, NoMemory> {
         let features = search.train.features;
         let mut values = Vec::new();
         values
@@ -59,11 +60,10 @@ impl Shard {
                     visitor.visit(query, centre, (0.0, f64::INFINITY));
                 }
             }
-            return Ok(());
+            return Ok(0);
         };
         let x = HostMatrix::of_rows(&values, features);
-        index.on_cpu(&[], Effort::Thorough)?.visit_in_reach(search.simd, &x, &mut visitor);
-        Ok(())
+        Ok(index.on_cpu(&[], Effort::Thorough)?.visit_in_reach(search.simd, &x, &mut visitor))
     }
 }
 

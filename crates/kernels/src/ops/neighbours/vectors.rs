@@ -2,6 +2,7 @@
 
 use crate::cpu::simd::{Vector, Vectorised, prefetch};
 use crate::ops::nearest::exact::{PARTS, PartialSums};
+use crate::ops::nearest::points::{Frame, Points};
 use crate::{NoMemory, Simd, Values};
 
 /// Up to this many features, squared differences are added from first to last, as in scikit-learn's
@@ -10,6 +11,9 @@ pub const NARROW: usize = 15;
 
 /// The squared distance between unit vectors at a right angle, which a row of zeros is from any row.
 const RIGHT_ANGLE: f64 = 2.0;
+
+/// The frame of all the rows is that of this many.
+const SAMPLED_ROWS: usize = 31;
 
 /// Gapless rows of floats.
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +89,13 @@ impl<'a> Vectors<'a> {
             self.read(rows[index] as usize, out);
         }
         Ok(values)
+    }
+
+    /// A frame for the scaled rows, and the sample that it is from. It is `None` if no scale brings that
+    /// within the range of `f32`.
+    pub(super) fn frame(&self) -> Result<Option<(Frame<f64>, Points)>, NoMemory> {
+        let sampled = (0..self.rows() as u32).step_by(self.rows().div_ceil(SAMPLED_ROWS));
+        Points::new(&self.gather(&Vec::from_iter(sampled))?, self.features)
     }
 
     /// Asks for the start of a row that is about to be read.

@@ -30,6 +30,19 @@ pub struct Factors {
     pub norm: f32,
 }
 
+impl Factors {
+    #[inline(always)]
+    pub fn new(operands: &Operands, &Quantised { step, squared_norm }: &Quantised) -> Self {
+        let is_trusted = squared_norm <= operands.bound.max_squared_norm;
+        let norm = if is_trusted { squared_norm.sqrt() } else { f32::NAN };
+        Self {
+            product: -2.0 * step / operands.unit,
+            margin: operands.bound.margin(norm, step * operands.error),
+            norm,
+        }
+    }
+}
+
 pub struct Batch {
     /// `[row][stride]`
     pub integers: Scratch<i16>,
@@ -102,17 +115,10 @@ impl Batch {
     fn round<V: Vector<T = f32>>(&mut self, operands: &Operands, row: usize, point: Range<usize>) {
         let point = &self.points.as_slice()[point];
         let integers = &mut self.integers.as_mut_slice()[row * point.len()..][..point.len()];
-        let Quantised { step, squared_norm } =
-            quantise::<V>(point, operands.bound.underflow, integers);
-        let is_trusted = squared_norm <= operands.bound.max_squared_norm;
-        let norm = if is_trusted { squared_norm.sqrt() } else { f32::NAN };
-        self.factors[row] = Factors {
-            product: -2.0 * step / operands.unit,
-            margin: operands.bound.margin(norm, step * operands.error),
-            norm,
-        };
+        let quantised = quantise::<V>(point, operands.bound.underflow, integers);
+        self.factors[row] = Factors::new(operands, &quantised);
         // This stands if the only anchor is the origin.
-        self.squared_distances[row] = squared_norm;
+        self.squared_distances[row] = quantised.squared_norm;
     }
 
     /// Measures the points of the rows from `first` on, which are that part of the current points.

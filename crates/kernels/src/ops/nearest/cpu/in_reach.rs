@@ -2,7 +2,7 @@
 
 use super::super::bound::Ruler;
 use super::super::groups::BLOCK;
-use super::screen::{EVERYWHERE, Screen};
+use super::screen::{Screen, reach};
 use super::{CpuSearch, Rows, batch_rows};
 use crate::cpu::panel::RowTiles;
 use crate::cpu::simd::{MAX_LANES, Vector, Vectorised, lanes_of};
@@ -21,10 +21,16 @@ pub trait Visitor {
 }
 
 impl CpuSearch<'_, f64> {
-    /// Shows `visitor` at least the centres within the limit of each row of `x`, each once.
-    pub fn visit_in_reach(&self, simd: Simd, x: &HostMatrix<'_>, visitor: &mut impl Visitor) {
+    /// Shows `visitor` at least the centres within the limit of each row of `x`, each once. Returns
+    /// the number of products of a row with a centre that this took.
+    pub fn visit_in_reach(
+        &self,
+        simd: Simd,
+        x: &HostMatrix<'_>,
+        visitor: &mut impl Visitor,
+    ) -> usize {
         assert_eq!(x.cols(), self.index.points.features);
-        simd.run(InReach { search: self, simd, x, visitor });
+        simd.run(InReach { search: self, simd, x, visitor })
     }
 }
 
@@ -36,26 +42,30 @@ struct InReach<'a, S> {
 }
 
 impl<S: Visitor> Vectorised<f32> for InReach<'_, S> {
-    type Output = ();
+    type Output = usize;
 
     #[inline(always)]
-    fn run<V: Vector<T = f32>>(mut self) {
+    fn run<V: Vector<T = f32>>(mut self) -> usize {
         let (x, features) = (self.x, self.x.cols());
         let height = x.rows().div_ceil(x.rows().div_ceil(batch_rows(features)).max(1)).max(1);
         let mut screen = Screen::new(self.search, self.simd, height);
         let mut tiles = RowTiles::<f64>::new(x, height);
+        let mut products = 0;
         while let Some(tile) = tiles.next() {
             for first in (0..tile.rows).step_by(height) {
                 let rows = Rows::of(tile, first..tile.rows.min(first + height), features);
                 screen.batch.load::<V, f64>(self.search, &rows);
-                self.sweep::<V>(&mut screen, tile.first_row + first, rows.len(), height);
+                products +=
+                    self.sweep::<V>(&mut screen, tile.first_row + first, rows.len(), height);
             }
         }
+        products
     }
 }
 
 impl<S: Visitor> InReach<'_, S> {
-    /// Searches for the batch that has been loaded, which has `count` rows from `first` on.
+    /// Searches for the batch that has been loaded, which has `count` rows from `first` on. Returns the
+    /// number of products.
     #[inline(always)]
     fn sweep<V: Vector<T = f32>>(
         &mut self,
@@ -63,17 +73,14 @@ impl<S: Visitor> InReach<'_, S> {
         first: usize,
         count: usize,
         height: usize,
-    ) {
+    ) -> usize {
         let (search, visitor) = (self.search, &mut *self.visitor);
         let ruler = Ruler { bound: search.operands.bound, scale: search.index.frame.scale };
-        let reach = |limit: f64, norm: f32| match ruler.reach(limit, norm) {
-            reach if reach > EVERYWHERE => EVERYWHERE,
-            reach => reach,
-        };
+        let mut products = 0;
         let mut reaches = vec![f32::NAN; height.next_multiple_of(MAX_LANES)];
         for (row, factors) in screen.batch.factors[..count].iter().enumerate() {
             if !factors.norm.is_nan() {
-                reaches[row] = reach(visitor.limit(first + row), factors.norm);
+                reaches[row] = reach(&ruler, visitor.limit(first + row), factors.norm);
                 continue;
             }
             // No bound holds for this row.
@@ -86,7 +93,7 @@ impl<S: Visitor> InReach<'_, S> {
         for turn @ (group, _) in screen.turns() {
             for block in screen.enter(turn, count, &reaches) {
                 for hit in 0..screen.count_hits::<V>(group, block, &reaches) {
-                    let (row, lower, upper) = screen.hit::<V>(group, block, hit);
+                    let (row, lower, upper) = screen.hit(group, block, hit);
                     let (norm, mut in_reach) = (screen.batch.factors[row].norm, 0);
                     for lane in (0..BLOCK).step_by(V::LANES) {
                         let limit = V::splat(reaches[row].powi(2));
@@ -101,10 +108,12 @@ impl<S: Visitor> InReach<'_, S> {
                         }
                     }
                     if has_changed {
-                        reaches[row] = reach(visitor.limit(first + row), norm);
+                        reaches[row] = reach(&ruler, visitor.limit(first + row), norm);
                     }
                 }
+                products += screen.products_taken();
             }
         }
+        products
     }
 }

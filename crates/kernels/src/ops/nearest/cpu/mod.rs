@@ -8,6 +8,7 @@ mod batch;
 mod confirm;
 mod in_reach;
 mod operands;
+mod pairs;
 mod planes;
 mod screen;
 mod shortlist;
@@ -19,6 +20,7 @@ use std::ops::Range;
 use self::confirm::Confirm;
 pub use self::in_reach::Visitor;
 pub use self::operands::Operands;
+pub use self::pairs::{Panel, Tile};
 use self::screen::Screen;
 use self::shortlist::Shortlists;
 pub use self::sparse::SparseCentres;
@@ -169,7 +171,7 @@ impl<T: Real> Sweep<'_, T> {
         for turn @ (group, _) in self.screen.turns() {
             for block in self.screen.enter(turn, rows.len(), self.shortlists.reaches()) {
                 for hit in 0..self.screen.count_hits::<V>(group, block, self.shortlists.reaches()) {
-                    let (row, lower, upper) = self.screen.hit::<V>(group, block, hit);
+                    let (row, lower, upper) = self.screen.hit(group, block, hit);
                     let mut least = V::read(&upper);
                     for lane in (V::LANES..BLOCK).step_by(V::LANES) {
                         least = least.min(V::read(&upper[lane..]));

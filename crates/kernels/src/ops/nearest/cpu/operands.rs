@@ -67,7 +67,13 @@ pub struct Operands {
 
 impl Operands {
     pub fn new(points: &Points, groups: &Groups) -> Result<Self, NoMemory> {
-        let (features, blocks) = (points.features, groups.shells.len());
+        let operands = Self::blank(points, groups.shells.len())?;
+        Simd::best().run(Fill { points, groups, operands, integers: vec![0; points.stride] })
+    }
+
+    /// Room for this many `blocks` in the frame of `points`, with padding in every slot.
+    pub fn blank(points: &Points, blocks: usize) -> Result<Self, NoMemory> {
+        let features = points.features;
         let tiles = features.div_ceil(FEATURE_TILE);
         let unit = TILE_NORM * (tiles as f32).sqrt();
         let error = ELEMENT_ERROR * (features as f32).sqrt();
@@ -79,7 +85,7 @@ impl Operands {
             norm_increase: 0.0,
         };
         let block_len = features.next_multiple_of(FEATURE_UNIT) * BLOCK;
-        let operands = Self {
+        Ok(Self {
             directions: Scratch::try_new(blocks, block_len)?,
             block_len,
             lengths: vec![[0.0; BLOCK]; blocks],
@@ -88,8 +94,20 @@ impl Operands {
             unit,
             error,
             bound: Bound::new(points, &rounding),
-        };
-        Simd::best().run(Fill { points, groups, operands, integers: vec![0; points.stride] })
+        })
+    }
+
+    /// Puts a centre in a slot. Its offset is `integers` times `step`.
+    #[inline(always)]
+    pub fn set(&mut self, slot: usize, integers: &[i16], step: f32, bias: f64) {
+        let (block, lane, length) = (slot / BLOCK, slot % BLOCK, step * self.unit);
+        self.lengths[block][lane] = length;
+        self.biases[block][lane] = self.bound.lowered_bias(bias, length);
+        let directions = &mut self.directions.as_mut_slice()[block * self.block_len..];
+        let pairs = directions[..self.block_len].as_chunks_mut().0;
+        for (slots, &pair) in pairs.chunks_exact_mut(BLOCK).zip(integers.as_chunks::<2>().0) {
+            slots[lane] = pair;
+        }
     }
 
     #[inline(always)]
@@ -118,15 +136,7 @@ impl Vectorised<f32> for Fill<'_> {
 impl Visit for Fill<'_> {
     #[inline(always)]
     fn centre<V: Vector<T = f32>>(&mut self, slot: usize, offset: &[f32], bias: f64) {
-        let Operands { directions, block_len, lengths, biases, unit, bound, .. } =
-            &mut self.operands;
-        let (block, lane) = (slot / BLOCK, slot % BLOCK);
-        let length = quantise::<V>(offset, bound.underflow, &mut self.integers).step * *unit;
-        lengths[block][lane] = length;
-        biases[block][lane] = bound.lowered_bias(bias, length);
-        let pairs = directions.as_mut_slice()[block * *block_len..][..*block_len].as_chunks_mut().0;
-        for (slots, &pair) in pairs.chunks_exact_mut(BLOCK).zip(self.integers.as_chunks::<2>().0) {
-            slots[lane] = pair;
-        }
+        let step = quantise::<V>(offset, self.operands.bound.underflow, &mut self.integers).step;
+        self.operands.set(slot, &self.integers, step, bias);
     }
 }

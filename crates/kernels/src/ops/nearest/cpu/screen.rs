@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::super::bound::{Bound, Ruler};
 use super::super::groups::BLOCK;
 use super::CpuSearch;
 use super::batch::{Batch, Factors, WORD};
@@ -13,6 +14,43 @@ use crate::cpu::simd::{Real, Vector, lanes_of};
 /// A reach that covers every centre. Its square is finite, so that the infinite bound of padding is
 /// never in reach.
 pub const EVERYWHERE: f32 = 1e19;
+
+/// How far from a row's point, which has this `norm`, a centre within its `limit` can be. It is NaN for a
+/// negative limit.
+#[inline(always)]
+pub fn reach(ruler: &Ruler, limit: f64, norm: f32) -> f32 {
+    let reach = ruler.reach(limit, norm);
+    if reach > EVERYWHERE { EVERYWHERE } else { reach }
+}
+
+/// Turns a row's `products` with a block into lower bounds on the squared distances of their points, and
+/// returns the least in each lane. `to_anchor` is the row's squared distance to the block's anchor.
+#[inline(always)]
+pub fn lower_bounds<V: Vector<T = f32>>(
+    bound: &Bound,
+    &Factors { product, margin, .. }: &Factors,
+    to_anchor: f32,
+    (lengths, biases): &([f32; BLOCK], [f32; BLOCK]),
+    products: &mut [f32; BLOCK],
+) -> V {
+    let mut least = V::splat(f32::INFINITY);
+    let anchor = V::splat(to_anchor * (1.0 - bound.relative));
+    for lane in (0..BLOCK).step_by(V::LANES) {
+        let per_length = V::read(&products[lane..]).mul_add(V::splat(product), V::splat(-margin));
+        let lower =
+            per_length.mul_add(V::read(&lengths[lane..]), V::read(&biases[lane..])).add(anchor);
+        lower.write(&mut products[lane..]);
+        least = if lane == 0 { lower } else { least.min(lower) };
+    }
+    least
+}
+
+/// The upper bound that goes with one of those, for a centre whose offset has this `length`.
+#[inline(always)]
+pub fn upper_bound(bound: &Bound, row: &Factors, to_anchor: f32, length: f32, lower: f32) -> f32 {
+    let error = (length * bound.relative + row.margin) * length + bound.relative * to_anchor;
+    2.0 * error + lower
+}
 
 /// The working memory for one batch. Each method takes the rows' `reaches`, padded to whole vectors. A
 /// row whose reach is NaN is in reach of nothing.
@@ -81,9 +119,15 @@ impl<'a, T: Real> Screen<'a, T> {
         if self.chosen.is_empty() { 0 } else { self.bound_below::<V>(group, block, reaches) }
     }
 
-    /// One of those rows, and a lower and an upper bound on its squared distance to each slot's point.
+    /// The products of a row with a centre that the last block took.
     #[inline(always)]
-    pub fn hit<V: Vector<T = f32>>(
+    pub fn products_taken(&self) -> usize {
+        self.chosen.len() * BLOCK
+    }
+
+    /// One of the hit rows, and a lower and an upper bound on its squared distance to each slot's point.
+    #[inline(always)]
+    pub fn hit(
         &self,
         group: usize,
         block: usize,
@@ -91,14 +135,11 @@ impl<'a, T: Real> Screen<'a, T> {
     ) -> (usize, [f32; BLOCK], [f32; BLOCK]) {
         let (index, operands) = (self.hits[hit] as usize, self.search.operands);
         let (row, lower) = (self.chosen[index] as usize, self.products[index]);
-        let (relative, margin) = (operands.bound.relative, self.batch.factors[row].margin);
-        let (to_anchor, mut upper) = (self.batch.squared_distances(group)[row], [0.0; BLOCK]);
-        for lane in (0..BLOCK).step_by(V::LANES) {
-            let length = V::read(&operands.lengths[block][lane..]);
-            let error = length
-                .mul_add(V::splat(relative), V::splat(margin))
-                .mul_add(length, V::splat(relative * to_anchor));
-            error.mul_add(V::splat(2.0), V::read(&lower[lane..])).write(&mut upper[lane..]);
+        let (factors, to_anchor) =
+            (&self.batch.factors[row], self.batch.squared_distances(group)[row]);
+        let mut upper = operands.lengths[block];
+        for (upper, lower) in upper.iter_mut().zip(lower) {
+            *upper = upper_bound(&operands.bound, factors, to_anchor, *upper, lower);
         }
         (row, lower, upper)
     }
@@ -172,8 +213,7 @@ impl<'a, T: Real> Screen<'a, T> {
             block: operands.block(block),
             out: products,
         });
-        let (lengths, biases, bound) =
-            (operands.lengths[block], operands.biases[block], operands.bound);
+        let (slots, bound) = ((operands.lengths[block], operands.biases[block]), operands.bound);
         let factors = &batch.factors[..];
         let to_anchor = &batch.squared_distances(group)[..factors.len()];
         let reaches = &reaches[..factors.len()];
@@ -182,18 +222,8 @@ impl<'a, T: Real> Screen<'a, T> {
         // branch, since nothing predicts which they are.
         let (hits, mut hit_count) = (&mut self.hits[..], 0);
         for (index, (&row, products)) in (0..).zip(self.chosen.iter().zip(&mut *products)) {
-            let Factors { product, margin, .. } = factors[row as usize];
-            let mut least = V::splat(f32::INFINITY);
-            let anchor = V::splat(to_anchor[row as usize] * (1.0 - bound.relative));
-            for lane in (0..BLOCK).step_by(V::LANES) {
-                let per_length =
-                    V::read(&products[lane..]).mul_add(V::splat(product), V::splat(-margin));
-                let lower = per_length
-                    .mul_add(V::read(&lengths[lane..]), V::read(&biases[lane..]))
-                    .add(anchor);
-                lower.write(&mut products[lane..]);
-                least = if lane == 0 { lower } else { least.min(lower) };
-            }
+            let (factors, to_anchor) = (&factors[row as usize], to_anchor[row as usize]);
+            let least = lower_bounds::<V>(&bound, factors, to_anchor, &slots, products);
             hits[hit_count] = index;
             hit_count += usize::from(least.at_most(V::splat(reaches[row as usize].powi(2))) != 0);
         }
