@@ -96,6 +96,31 @@ fn check<F: Float>(
     }
 }
 
+/// Asks about each training row. `all` has their distances.
+fn check_among_themselves(
+    routes: &[Route],
+    train: &Array2<f64>,
+    metric: Metric,
+    all: &Array2<f64>,
+    (count, radius): (usize, f64),
+) {
+    let ranks = Vec::from_iter((0..all.nrows()).map(|row| ranked(all.row(row), Some(row))));
+    for route in routes {
+        let model =
+            NearestNeighbors::params().metric(metric).on(&route.runtime).fit(train).unwrap();
+        let nearest = model.kneighbors_of_training_rows(count).unwrap().1;
+        let within = model.radius_neighbors_of_training_rows(radius).unwrap();
+        for (row, ranks) in ranks.iter().enumerate() {
+            assert_eq!(nearest.row(row).to_vec(), ranks[..count], "{}, row {row}", route.name);
+            let reached = ranks.partition_point(|&other| all[(row, other)] <= radius);
+            assert_eq!(
+                within.indices[within.pointers[row]..within.pointers[row + 1]],
+                ranks[..reached]
+            );
+        }
+    }
+}
+
 fn ties_go_to_the_lowest_index(routes: &[Route]) {
     for (rows, cols, count) in
         [(1, 1, 1), (33, 3, 33), (700, 2, 90), (900, 15, 4), (20, 16, 3), (500, 70, 9)]
@@ -104,22 +129,7 @@ fn ties_go_to_the_lowest_index(routes: &[Route]) {
     }
     let train = grid::<f64>(300, 17, 2).mapv(|x| (x / 4.0).round());
     let all = distances(&train, &train, Metric::Euclidean);
-    for route in routes {
-        let model = NearestNeighbors::params().on(&route.runtime).fit(&train).unwrap();
-        let (nearest, within) = (
-            model.kneighbors_of_training_rows(6).unwrap().1,
-            model.radius_neighbors_of_training_rows(2.0).unwrap(),
-        );
-        for (row, distances) in all.rows().into_iter().enumerate() {
-            let ranks = ranked(distances, Some(row));
-            assert_eq!(nearest.row(row).to_vec(), ranks[..6]);
-            let reached = ranks.partition_point(|&other| distances[other] <= 2.0);
-            assert_eq!(
-                within.indices[within.pointers[row]..within.pointers[row + 1]],
-                ranks[..reached]
-            );
-        }
-    }
+    check_among_themselves(routes, &train, Metric::Euclidean, &all, (6, 2.0));
 }
 
 fn any_offset_and_scale(routes: &[Route]) {
@@ -228,6 +238,44 @@ fn dbscan_is_that_of_the_textbook(routes: &[Route]) {
                     .unwrap();
                 assert_eq!((fit.labels, fit.is_core), expected, "{}", route.name);
             }
+        }
+    }
+}
+
+/// Wide rows with no clusters, which the CPU searches by measuring each pair once. They make an odd and an even
+/// number of panels, and the last is short.
+#[test]
+fn wide_rows_among_themselves() {
+    let mut repeated = grid::<f64>(2101, 203, 0).mapv(|x| (x / 4.0).round());
+    let first = repeated.row(0).to_owned();
+    repeated.slice_mut(s![..;97, ..]).assign(&first);
+    let mut zeros = normal::<f64>(2310, 530, 1);
+    zeros.slice_mut(s![..;300, ..]).fill(0.0);
+    // No frame holds this row with the others, so the shards take over.
+    let mut outlier = normal::<f64>(2050, 203, 2);
+    outlier[(1001, 7)] = 1e30;
+    let cases = [
+        (repeated, Metric::Euclidean),
+        (zeros, Metric::Cosine),
+        (normal(2050, 203, 3) * 1e-100 + 3e-92, Metric::Euclidean),
+        (outlier, Metric::Euclidean),
+    ];
+    let routes = routes::cpu();
+    for (x, metric) in cases {
+        let all = distances(&x, &x, metric);
+        // About half of the rows have three others within this.
+        let third = |row: usize| all[(row, ranked(all.row(row), Some(row))[2])];
+        let mut thirds = Vec::from_iter((1..100).map(third));
+        let radius = *thirds.select_nth_unstable_by(50, f64::total_cmp).1 * (1.0 + 1e-9);
+        check_among_themselves(&routes, &x, metric, &all, (3, radius));
+
+        let weights = grid::<f64>(x.nrows(), 1, 3).remove_axis(Axis(1)) / 4.0 + 1.0;
+        let expected = textbook_dbscan(&all, &weights, radius, 4.0);
+        assert!(expected.0.contains(&0) && expected.0.contains(&-1));
+        for route in &routes {
+            let model = Dbscan::new(radius, 4).metric(metric).on(&route.runtime);
+            let fit = model.fit(&x, Some(weights.view())).unwrap();
+            assert_eq!((fit.labels, fit.is_core), expected, "{}", route.name);
         }
     }
 }

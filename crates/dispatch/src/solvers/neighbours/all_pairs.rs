@@ -16,8 +16,12 @@ const FEWEST_QUERIES: usize = 512;
 /// The fewest training rows that do.
 const FEWEST_ROWS: usize = 2048;
 
-/// Beside its product, a pair costs as much as this many more features than it does in a shard.
-const EXTRA_FEATURES: f64 = 24.0;
+/// Beside its product, a pair takes as long as this many features: in a shard, and in a tile.
+const FEATURES_PER_PAIR: (f64, f64) = (24.0, 56.0);
+
+/// A row that an answer keeps takes longer than in a shard by this many features of a product. An answer is
+/// opened once for each tile, and has left the cache by the next.
+const FEATURES_PER_KEPT_ROW: f64 = 4000.0;
 
 /// The most memory for the panels and for the answers, which are all open at once.
 const MOST_BYTES: usize = 1 << 30;
@@ -38,14 +42,26 @@ pub fn is_faster(
     {
         return Ok(false);
     }
-    let cost = 1.0 + EXTRA_FEATURES / train.features as f64;
-    let products_per_query = cost * (rows.len() + PAIRED_ROWS) as f64 / 2.0;
-    if products_per_query >= train.rows() as f64 {
+    let (features, count) = (train.features as f64, rows.len() as f64);
+    let in_shards = |products: f64| (features + FEATURES_PER_PAIR.0) * products;
+    let in_tiles = |kept: f64| {
+        let products = (count + PAIRED_ROWS as f64) / 2.0;
+        (features + FEATURES_PER_PAIR.1) * products + FEATURES_PER_KEPT_ROW * kept
+    };
+    // Among rows in random order, this many are for a time among the k nearest.
+    let kept = match goal {
+        Goal::Nearest(k) => k as f64 * (count / k as f64).ln().max(1.0),
+        _ => 0.0,
+    };
+    if in_tiles(kept) >= in_shards(train.rows() as f64) {
         return Ok(false);
     }
     let probed = Vec::from_iter(rows.iter().copied().step_by(rows.len().div_ceil(PROBES)));
-    let products = search_shards(&mut Queries::new(train, &probed, true, &search.question)?)?;
-    Ok(products_per_query < (products / probed.len()) as f64)
+    let mut probes = Queries::new(train, &probed, true, &search.question)?;
+    let mean = |total: usize| total as f64 / probed.len() as f64;
+    let products = mean(search_shards(&mut probes)?);
+    let found = mean(probes.answers.iter().map(|answer| answer.found.len()).sum());
+    Ok(in_tiles(kept.max(found)) < in_shards(products))
 }
 
 /// Answers for `rows` among themselves. It returns false, and has answered nothing, if they do not fit in
@@ -75,4 +91,31 @@ pub fn answer(
         panel.finish(search).map(|(rows, answers)| sink(rows, answers))
     })?;
     Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use ferrolane_kernels::ops::neighbours::{Question, Vectors};
+    use ferrolane_kernels::{Simd, Values};
+
+    use super::*;
+
+    /// The choice for 2,050 rows of 203 features, if the shards would multiply this `share` of the pairs.
+    fn is_chosen(goal: Goal<'_>, is_training: bool, share: f64) -> bool {
+        let (values, rows) = (vec![0.0; 2050 * 203], Vec::from_iter(0..2050));
+        let train = Vectors { values: Values::Single(&values), features: 203, scales: None };
+        let search = Search { simd: Simd::best(), train, question: Question { limit: 1.0, goal } };
+        let products = |probes: &mut Queries| {
+            Ok((share * (probes.answers.len() * rows.len()) as f64) as usize)
+        };
+        is_faster(&search, Asked { x: train, is_training, chosen: None }, &rows, products).unwrap()
+    }
+
+    #[test]
+    fn it_is_for_a_few_neighbours_of_training_rows_that_shards_cannot_prune() {
+        assert!(is_chosen(Goal::Nearest(3), true, 1.0) && is_chosen(Goal::All, true, 1.0));
+        assert!(!is_chosen(Goal::Nearest(3), true, 0.5));
+        assert!(!is_chosen(Goal::Nearest(3), false, 1.0));
+        assert!(!is_chosen(Goal::Nearest(200), true, 1.0));
+    }
 }
