@@ -4,6 +4,7 @@ import ctypes
 import gc
 import statistics
 import time
+import timeit
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,11 @@ MIB, GIB = 1 << 20, 1 << 30
 OWN = "the library's own"
 PRESETS = ("elastic", "pool")
 RMM = ("RMM pool", "RMM arena", "RMM async")
+FITS: dict[str, dict[str, Any]] = {
+    "KMeans": {"n_clusters": 256, "max_iter": 20, "tol": 0, "random_state": 0},
+    "LinearRegression": {},
+    "LogisticRegression": {},
+}
 
 # Ferrolane's `idle_release` is set to this, so that a run is short.
 IDLE_SECONDS = 0.5
@@ -105,6 +111,23 @@ def ten_operations(size: int, calls: int) -> float:
         cupy.cuda.get_current_stream().synchronize()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def repeat_fit(preset: str, name: str, calls: int) -> tuple[float, int, int]:
+    """A warm fit's median seconds, the bytes then held, and all the fits' driver allocations."""
+    import ferrolane
+    from ferrolane import memory
+
+    X = np.random.default_rng(0).standard_normal((1_000_000, 128), np.float32)
+    y, model = X[:, :4].argmax(axis=1), getattr(ferrolane, name)(**FITS[name])
+    memory.configure(preset)
+    with ferrolane.config_context(device="gpu"):
+        model.fit(X, y)
+        before = memory.statistics()
+        times = timeit.repeat(lambda: model.fit(X, y), number=1, repeat=calls)
+        after = memory.statistics()
+    allocations = after["driver_allocations"] - before["driver_allocations"]
+    return statistics.median(times), after["reserved"], allocations
 
 
 def _c_functions(side: str) -> tuple[Any, Any]:

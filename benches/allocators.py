@@ -4,6 +4,7 @@ It needs a GPU with no other user, PyTorch, CuPy and a C compiler. RMM's rows ne
 """
 
 import argparse
+import itertools
 import multiprocessing
 import subprocess
 import tempfile
@@ -14,9 +15,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import allocator_cases as cases
-from allocator_cases import GIB, MIB, OWN, PRESETS, RMM
+from allocator_cases import FITS, GIB, MIB, OWN, PRESETS, RMM
 
 SHARE, TURNS, PAUSE_SECONDS, HEADROOM = 0.6, 6, 0.05, 2 * GIB
+FIT_CALLS = 9
 
 
 def start_workers(count: int) -> list[ProcessPoolExecutor]:
@@ -77,7 +79,7 @@ def main() -> None:
     options = parser.parse_args()
     steps, sides = options.steps, options.time
     sharing = [side for side in ("elastic", OWN, "RMM pool") if side in known]
-    workers = start_workers(len(sides) + 2 * len(sharing))
+    workers = start_workers(len(sides) + 2 * len(sharing) + 1)
 
     heading(
         *("Allocator", "PyTorch: a step", "Peak", "Held when idle"),
@@ -90,6 +92,13 @@ def main() -> None:
         for side in sides:
             with workers.pop() as worker:
                 row([side, *measure(side, worker, steps, library)])
+
+    heading("Fit of 1,000,000 x 128", "Preset", "Time", "Held after it", "Driver allocations")
+    with workers.pop() as worker:
+        for name, preset in itertools.product(FITS, PRESETS):
+            seconds, held, asked = worker.submit(cases.repeat_fit, preset, name, FIT_CALLS).result()
+            cells = f"{seconds * 1e3:.1f} ms", f"{held / MIB:,.0f} MiB", f"{asked / FIT_CALLS:g}"
+            row([name, preset, *cells])
 
     heading("Allocator", f"Two processes that each need {SHARE:.0%} of the GPU")
     for side in sharing:
