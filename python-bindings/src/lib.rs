@@ -72,7 +72,7 @@ mod _ferrolane {
         MiniBatches, label_rows, label_rows_sparse, minibatch_step_sparse, take_rows,
     };
     #[pymodule_export]
-    use crate::model::{Model, last_call};
+    use crate::model::{Model, forget_last_call, last_call};
     #[pymodule_export]
     use crate::neighbors::{Searcher, dbscan, silhouettes};
     #[pymodule_export]

@@ -460,3 +460,9 @@ fn runtime(context: Option<&Settings>, assume_finite: bool) -> PyResult<Runtime>
 pub fn last_call() -> Option<(&'static str, String)> {
     ferrolane::last_call().map(|call| (call.route.name(), call.reason.to_string()))
 }
+
+/// Makes `last_call` give None until this thread's next call.
+#[pyfunction]
+pub fn forget_last_call() {
+    ferrolane::internal::forget_last_call();
+}

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from joblib import parallel_config
 from models import assert_same_attributes, natively, outcome
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
@@ -244,3 +245,13 @@ def test_the_search_runs_in_other_processes():
     X, y = data(2)
     ours, stock = both(X, y, name="LogisticRegressionCV", cv=2, n_jobs=2)
     assert_allclose(ours.coef_, stock.coef_, atol=1e-6)
+
+
+def test_a_search_in_other_threads_does_not_report_an_earlier_route():
+    X, y = data(2)
+    with ferrolane.profile() as profile, parallel_config(backend="threading"):
+        ferrolane.LogisticRegression().fit(X, y)
+        ferrolane.LogisticRegressionCV(cv=2, n_jobs=2, refit=False).fit(X, y)
+    search = profile.calls[-1]
+    assert search.method == "LogisticRegressionCV.fit"
+    assert search.reason == "the work ran in joblib's workers"

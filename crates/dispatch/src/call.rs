@@ -67,6 +67,11 @@ pub fn last_call() -> Option<Call> {
     LAST.try_with(|last| last.borrow().clone()).ok().flatten()
 }
 
+/// Makes [`last_call`] give `None` until this thread's next call.
+pub fn forget_last_call() {
+    _ = LAST.try_with(RefCell::take);
+}
+
 pub(crate) fn record(call: Call) {
     let Call { method, rows, route, reason, elapsed } = &call;
     tracing::debug!("{method} of {rows} rows took {elapsed:.1?} on {route}: {reason}");

@@ -67,6 +67,7 @@ pub use sparse_input::{CsrView, SparseIndex};
 /// What the Python bindings build on. It is not part of the public interface.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::call::forget_last_call;
     pub use crate::cancellation::{Cancellation, Meter};
     pub use crate::config::{log_level, parse_threads};
     pub use crate::estimators::kmeans::{centres, score, score_sparse};

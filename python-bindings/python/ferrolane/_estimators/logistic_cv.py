@@ -17,7 +17,7 @@ from scipy import optimize, sparse
 from .._arrays.csr import as_csr
 from .._arrays.device import to_host
 from .._config import context
-from .._ferrolane import NotFinite, with_logistic_loss
+from .._ferrolane import NotFinite, forget_last_call, with_logistic_loss
 from .._handover import HandOver, Reason
 from .fitting import all_or_nothing, in_float64, refuse_if_hooks_are_missing
 from .logistic import Objective, Problem
@@ -29,6 +29,8 @@ def fit(self: Any, stock: Any, /, X: Any, y: Any, sample_weight: Any = None, **p
         raise HandOver(Reason.LOGISTIC_SOLVER)
     search = _with_native_passes(inspect.unwrap(stock))
     X, y = (to_host(each, keeps_type=True) for each in (X, y))
+    # If joblib's workers run every pass, an earlier call's route must not be reported for this one.
+    forget_last_call()
     return all_or_nothing(self, lambda self: search(self, X, y, to_host(sample_weight), **params))
 
 
