@@ -4,6 +4,7 @@ import ctypes
 import faulthandler
 import multiprocessing
 import resource
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,8 +49,10 @@ def card_filled(but_for):
 
 def repeat_until(check, is_wanted):
     """`auto` goes to the GPU only once the calls so far would have repaid pinning memory."""
+    # A busy machine can take many calls' time to start the GPU in the background.
+    deadline = time.monotonic() + 20
     with ferrolane.profile() as profile:
-        for _ in range(100):
+        while time.monotonic() < deadline:
             check()
             if is_wanted(profile.calls[-1]):
                 print(check.__name__, len(profile.calls), profile.calls[-1])
