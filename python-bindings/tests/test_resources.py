@@ -65,10 +65,13 @@ LARGE = [
 ]
 
 
+# The stacks of many threads take much of the room, whatever the number of cores.
+@pytest.mark.parametrize("threads", ["2", "16"])
 @pytest.mark.parametrize("call", LARGE)
 @pytest.mark.sampled(4)
-def test_a_lack_of_memory_is_a_memory_error_and_the_next_call_works(call, python):
-    done = python("-c", SETUP + UNDER_LIMITS.format(call), FERROLANE_DEVICE="cpu")
+def test_a_lack_of_memory_is_a_memory_error_and_the_next_call_works(call, threads, python):
+    script = SETUP + UNDER_LIMITS.format(call)
+    done = python("-c", script, FERROLANE_DEVICE="cpu", FERROLANE_THREADS=threads)
     assert done.returncode == 0, done.stderr[-1000:]
     assert done.stdout.startswith("-")
     assert done.stdout.endswith("+\n")

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 use ferrolane_alloc::lock;
 
+use ferrolane_kernels::NoMemory;
+
 use crate::error::{Error, Result};
 
 /// The time between reports of [`Progress::Working`].
@@ -130,7 +132,10 @@ impl<'a> Cancellation<'a> {
         work: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> T + Send + 'static,
     ) -> Result<T> {
         self.check()?;
-        if self.caller.is_none() || multiply_adds < LONG_WORK {
+        if self.caller.is_none()
+            || multiply_adds < LONG_WORK
+            || NoMemory::check_for_threads(1).is_err()
+        {
             return Ok(work(&|| true));
         }
         let (work, is_wanted) = (Arc::new(Mutex::new(Some(work))), Arc::new(AtomicBool::new(true)));

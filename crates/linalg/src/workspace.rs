@@ -126,7 +126,7 @@ impl Parallelism<'_> {
             return work(Par::Seq);
         }
         let threads = self.threads.min(SHARES);
-        // A thread cannot be started if there is no room for its stack.
+        NoMemory::check_for_threads(threads)?;
         let no_thread = NoMemory { rows: threads, columns: STACK / size_of::<f64>() };
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
         let pool = pool.map_err(|_| no_thread)?;

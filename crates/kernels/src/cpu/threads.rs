@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 use ferrolane_driver::process::{ForkLocal, lock};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::NoMemory;
+
 /// How long the caller spins for the last helper. Sleeping instead adds a wake-up to the call.
 const SPIN: Duration = Duration::from_micros(200);
 
@@ -99,7 +101,10 @@ fn least_busy_pool(threads: usize) -> Option<Arc<ThreadPool>> {
     pools.retain(|pool| pool.current_num_threads() >= threads);
     // Each call in a pool holds one reference to it, and the list holds another.
     let is_busy = |pool: &Arc<ThreadPool>| Arc::strong_count(pool) > 1;
-    if pools.len() < MAX_POOLS && pools.iter().all(is_busy) {
+    if pools.len() < MAX_POOLS
+        && pools.iter().all(is_busy)
+        && NoMemory::check_for_threads(threads).is_ok()
+    {
         let builder =
             ThreadPoolBuilder::new().num_threads(threads).thread_name(|i| format!("ferrolane-{i}"));
         pools.extend(builder.build().map(Arc::new));

@@ -86,7 +86,11 @@ impl Skipping {
                 .label()
             },
         )?;
-        Ok(moves.into_iter().collect::<Option<Vec<_>>>().map(|moves| moves.concat()))
+        let Some(moves) = moves.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
+        let mut all = Vec::new();
+        NoMemory::reserve(&mut all, moves.iter().map(Vec::len).sum())?;
+        all.extend(moves.into_iter().flatten());
+        Ok(Some(all))
     }
 
     /// What the step to `centres` does to each cluster's bounds.
@@ -146,7 +150,7 @@ impl Part<'_> {
             let (labels, bounds) = (&self.labels[run.clone()], &mut self.bounds[run.clone()]);
             Drift::update(self.data.simd, self.drifts, (first, labels), bounds, &mut in_doubt);
             if (in_doubt.len() - before) as f64 > dense_share * run.len() as f64 {
-                self.relabel(&x.slice(run.clone()), run.clone());
+                self.relabel(&x.slice(run.clone()), run.clone())?;
                 in_doubt.truncate(before);
             }
             let end = in_doubt.len();
@@ -160,14 +164,18 @@ impl Part<'_> {
                 self.relabel(
                     &HostMatrix::of_bytes(bytes, x.precision(), x.cols()),
                     in_doubt.drain(..),
-                );
+                )?;
             }
         }
         Ok(())
     }
 
     /// Labels these `rows`, whose values are `x`.
-    fn relabel(&mut self, x: &HostMatrix<'_>, rows: impl Iterator<Item = usize>) {
+    fn relabel(
+        &mut self,
+        x: &HostMatrix<'_>,
+        rows: impl Iterator<Item = usize>,
+    ) -> Result<(), NoMemory> {
         let (mut labels, mut bounds) = (vec![0; x.rows()], vec![DistanceBounds::UNKNOWN; x.rows()]);
         self.op.label(self.data.simd, x, &mut labels, &mut bounds);
         for ((row, label), bounds) in rows.zip(labels).zip(bounds) {
@@ -175,9 +183,11 @@ impl Part<'_> {
             self.bounds[row] = if is_repeated { DistanceBounds::UNKNOWN } else { bounds };
             let from = std::mem::replace(&mut self.labels[row], label);
             if let Some(moves) = self.moves.as_mut().filter(|_| from != label) {
+                NoMemory::reserve(moves, 1)?;
                 moves.push(LabelChange { row: self.first_row + row, from });
             }
         }
         self.moves.take_if(|moves| moves.len() > self.labels.len() / 2);
+        Ok(())
     }
 }
