@@ -13,14 +13,15 @@ const PROBES: usize = 32;
 /// The fewest queries that repay the probes and the panels.
 const FEWEST_QUERIES: usize = 512;
 
-/// The fewest training rows that do.
+/// The fewest training rows that repay the probes and the panels.
 const FEWEST_ROWS: usize = 2048;
 
-/// Beside its product, a pair takes as long as this many features: in a shard, and in a tile.
+/// The fixed cost of a pair, in a shard and in a tile. Costs are counted in multiply-adds, of which a pair's
+/// product takes one for each feature.
 const FEATURES_PER_PAIR: (f64, f64) = (24.0, 56.0);
 
-/// A row that an answer keeps takes longer than in a shard by this many features of a product. An answer is
-/// opened once for each tile, and has left the cache by the next.
+/// How much more it costs to add a candidate to an answer from a tile than from a shard. An answer has left
+/// the cache by the time that its next tile comes.
 const FEATURES_PER_KEPT_ROW: f64 = 4000.0;
 
 /// The most memory for the panels and for the answers, which are all open at once.
@@ -35,7 +36,7 @@ pub fn is_faster(
     search_shards: impl FnOnce(&mut Queries) -> Result<usize, NoMemory>,
 ) -> Result<bool> {
     let (train, goal) = (&search.train, search.question.goal);
-    // The rows that are joined want only each other.
+    // A join asks about the core rows and wants only core rows, so their pairs are enough.
     let is_closed = asked.is_training && (asked.chosen.is_none() || matches!(goal, Goal::Join(_)));
     let bytes = rows.len().saturating_mul(4 * train.features + Answer::bytes(goal));
     if !is_closed || rows.len() < FEWEST_QUERIES || train.rows() < FEWEST_ROWS || bytes > MOST_BYTES
@@ -48,7 +49,7 @@ pub fn is_faster(
         let products = (count + PAIRED_ROWS as f64) / 2.0;
         (features + FEATURES_PER_PAIR.1) * products + FEATURES_PER_KEPT_ROW * kept
     };
-    // Among rows in random order, this many are for a time among the k nearest.
+    // If rows come in random order, about k ln(n / k) of them enter a query's k nearest so far.
     let kept = match goal {
         Goal::Nearest(k) => k as f64 * (count / k as f64).ln().max(1.0),
         _ => 0.0,
@@ -80,7 +81,7 @@ pub fn answer(
         return Ok(false);
     }
 
-    // Each panel meets itself, then the next, and so on round a circle. Near rows so come first, which
+    // Each panel meets itself, then the next, and so on round a circle. So near rows come first, which
     // makes the limits tight, and tasks that run together seldom want the same lock.
     let count = panels.len();
     workers.try_each(0..count * (count + 1) / 2, |task| {

@@ -45,7 +45,7 @@ pub fn lower_bounds<V: Vector<T = f32>>(
     least
 }
 
-/// The upper bound that goes with one of those, for a centre whose offset has this `length`.
+/// The upper bound that goes with one of the [`lower_bounds`], for a centre whose offset has this `length`.
 #[inline(always)]
 pub fn upper_bound(bound: &Bound, row: &Factors, to_anchor: f32, length: f32, lower: f32) -> f32 {
     let error = (length * bound.relative + row.margin) * length + bound.relative * to_anchor;
@@ -119,7 +119,7 @@ impl<'a, T: Real> Screen<'a, T> {
         if self.chosen.is_empty() { 0 } else { self.bound_below::<V>(group, block, reaches) }
     }
 
-    /// The products of a row with a centre that the last block took.
+    /// The number of pairs of a row and a centre that were multiplied for the last block.
     #[inline(always)]
     pub fn products_taken(&self) -> usize {
         self.chosen.len() * BLOCK
