@@ -18,11 +18,11 @@ const FEWEST_ROWS: usize = 2048;
 
 /// The fixed cost of a pair, in a shard and in a tile. Costs are counted in multiply-adds, of which a pair's
 /// product takes one for each feature.
-const FEATURES_PER_PAIR: (f64, f64) = (24.0, 56.0);
+const PAIR_OVERHEAD: (f64, f64) = (24.0, 56.0);
 
 /// How much more it costs to add a candidate to an answer from a tile than from a shard. An answer has left
 /// the cache by the time that its next tile comes.
-const FEATURES_PER_KEPT_ROW: f64 = 4000.0;
+const KEPT_ROW_OVERHEAD: f64 = 4000.0;
 
 /// The most memory for the panels and for the answers, which are all open at once.
 const MOST_BYTES: usize = 1 << 30;
@@ -44,10 +44,10 @@ pub fn is_faster(
         return Ok(false);
     }
     let (features, count) = (train.features as f64, rows.len() as f64);
-    let in_shards = |products: f64| (features + FEATURES_PER_PAIR.0) * products;
+    let in_shards = |products: f64| (features + PAIR_OVERHEAD.0) * products;
     let in_tiles = |kept: f64| {
         let products = (count + PAIRED_ROWS as f64) / 2.0;
-        (features + FEATURES_PER_PAIR.1) * products + FEATURES_PER_KEPT_ROW * kept
+        (features + PAIR_OVERHEAD.1) * products + KEPT_ROW_OVERHEAD * kept
     };
     // If rows come in random order, about k ln(n / k) of them enter a query's k nearest so far.
     let kept = match goal {
