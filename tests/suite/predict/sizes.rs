@@ -9,6 +9,7 @@ use crate::support::{MIB, gpu, normal, simulator};
 
 on_every_route!(
     features_and_centres,
+    one_target_of_every_width,
     rows_beside_each_tile,
     thin_rows_beside_each_tile,
     many_chunks,
@@ -26,6 +27,14 @@ fn features_and_centres(routes: &[Route]) {
         let (x, vectors) = (normal::<f64>(d, 53, 0).reversed_axes(), normal::<f64>(k, d, 1));
         check_kmeans(routes, x.view(), vectors.view());
         check_linear(routes, x.view(), vectors.view());
+    }
+}
+
+/// On a GPU, the width decides the kernel, and how many threads share a row.
+fn one_target_of_every_width(routes: &[Route]) {
+    for d in (1..=72).chain([100, 127, 128, 136, 144, 256, 272, 512, 1023]) {
+        check_linear(routes, normal::<f32>(133, d, 0).view(), normal::<f32>(1, d, 1).view());
+        check_linear(routes, normal::<f64>(133, d, 0).view(), normal::<f64>(1, d, 1).view());
     }
 }
 

@@ -20,6 +20,16 @@ const LOAD_BYTES: usize = 16;
 const NARROW: usize = 8;
 const STRIDED_SHARE: usize = 32;
 
+/// The threads that share an aligned row of this many wide `loads`.
+///
+/// With one load each, they would spend longer exchanging sums than reading. So each takes several,
+/// as long as the team still reads a whole cache line at once.
+fn team_for(loads: usize) -> usize {
+    const LOADS_PER_THREAD: usize = 4;
+    const LINE_BYTES: usize = 128;
+    (loads / LOADS_PER_THREAD).clamp(LINE_BYTES / LOAD_BYTES, WARP).min(loads)
+}
+
 /// `(x + shift) @ values.T + bias`, for the tables `[values, bias, shift]` of `count` packed vectors.
 ///
 /// # Safety
@@ -48,7 +58,7 @@ pub unsafe fn predict(launch: &Launch<'_>, targets: usize) -> Result<(), DriverE
     // The last chunk of column-major input may be one row, and must sum as the others do.
     let is_by_rows = x.col_stride == 1 && x.row_stride != 1;
     let (kernel, team) = match (is_by_rows, is_aligned) {
-        (true, true) => (&WIDE_LOADS, (x.cols / width).min(WARP)),
+        (true, true) => (&WIDE_LOADS, team_for(x.cols / width)),
         (true, false) if x.cols > NARROW => (&ROWS, (x.cols / NARROW).clamp(2, WARP)),
         _ => (&ANY_STRIDES, (x.cols / STRIDED_SHARE).min(THREADS as usize / WARP)),
     };

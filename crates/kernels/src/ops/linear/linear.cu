@@ -98,4 +98,6 @@ __device__ void linear_strided(const Params& p) {
     }
 }
 
-ENTRY(THREADS) { VARIANT(p); }
+// Under a bound of four blocks on each multiprocessor, `linear_rows` takes up to a third less time
+// in float64. The other two would spill registers under it, and zero sets no bound.
+ENTRY(THREADS, VARIANT == linear_rows ? 4 : 0) { VARIANT(p); }
