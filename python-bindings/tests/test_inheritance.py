@@ -112,6 +112,7 @@ def test_joblib_workers_follow_and_keep_their_share_of_the_threads(output):
 
 def test_other_subprocesses_do_not_follow(output):
     body = """
+    import sklearn  # This sets variables of its own, for OpenMP.
     before = dict(os.environ)
     ferrolane.install()
     ferrolane.set_config(device="cpu", threads=1)
