@@ -367,7 +367,7 @@ impl Model {
         self.lend(call, &mut |op| {
             then.take().map(|then| then(op)).transpose().map(|made| result = made)
         })?;
-        Ok(result.expect("the op is lent once"))
+        Ok(result.expect("`lend` calls its closure unless it fails"))
     }
 
     /// Calls `then` with the op, which may borrow from this frame.

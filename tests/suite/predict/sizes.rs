@@ -9,7 +9,7 @@ use crate::support::{MIB, gpu, normal, simulator};
 
 on_every_route!(
     features_and_centres,
-    one_target_of_every_width,
+    one_target_of_many_widths,
     rows_beside_each_tile,
     thin_rows_beside_each_tile,
     many_chunks,
@@ -31,7 +31,7 @@ fn features_and_centres(routes: &[Route]) {
 }
 
 /// On a GPU, the width decides the kernel, and how many threads share a row.
-fn one_target_of_every_width(routes: &[Route]) {
+fn one_target_of_many_widths(routes: &[Route]) {
     for d in (1..=72).chain([100, 127, 128, 136, 144, 256, 272, 512, 1023]) {
         check_linear(routes, normal::<f32>(133, d, 0).view(), normal::<f32>(1, d, 1).view());
         check_linear(routes, normal::<f64>(133, d, 0).view(), normal::<f64>(1, d, 1).view());

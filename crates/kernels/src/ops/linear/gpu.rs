@@ -20,7 +20,7 @@ const LOAD_BYTES: usize = 16;
 const NARROW: usize = 8;
 const STRIDED_SHARE: usize = 32;
 
-/// The threads that share an aligned row of this many wide `loads`.
+/// Returns how many threads share an aligned row that takes this many 16-byte `loads` to read.
 ///
 /// With one load each, they would spend longer exchanging sums than reading. So each takes several,
 /// as long as the team still reads a whole cache line at once.

@@ -98,6 +98,6 @@ __device__ void linear_strided(const Params& p) {
     }
 }
 
-// Under a bound of four blocks on each multiprocessor, `linear_rows` takes up to a third less time
-// in float64. The other two would spill registers under it, and zero sets no bound.
+// `linear_rows` is held to few enough registers for four blocks to share a multiprocessor, which saves
+// up to a third of its time in float64. The other two would spill registers, so they pass zero, for no limit.
 ENTRY(THREADS, VARIANT == linear_rows ? 4 : 0) { VARIANT(p); }
