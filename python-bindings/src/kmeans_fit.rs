@@ -12,19 +12,20 @@ use crate::remote_passes::{RemotePasses, centres_array};
 use crate::settings::{self, Settings};
 use crate::signals::{Callbacks, run_interruptible, run_verbose};
 use crate::sparse::Csr;
+use crate::variants::extract_variants;
 
 /// Python's form of a [`Start`].
-#[derive(FromPyObject)]
 pub enum Given<'py> {
-    PlusPlus(usize, PyReadonlyArray1<'py, f64>),
+    PlusPlus((usize, PyReadonlyArray1<'py, f64>)),
     Centres(Array<'py>),
     Rows(Vec<usize>),
 }
+extract_variants!(Given: PlusPlus, Centres, Rows);
 
 impl Given<'_> {
     fn start(&self) -> PyResult<Start> {
         Ok(match self {
-            Self::PlusPlus(first, draws) => {
+            Self::PlusPlus((first, draws)) => {
                 Start::PlusPlus { first: *first, draws: draws.as_array().to_vec() }
             }
             Self::Centres(centres) => {

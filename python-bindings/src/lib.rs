@@ -38,6 +38,8 @@ mod signals;
 #[deny(unsafe_code)]
 mod sparse;
 mod trees;
+#[deny(unsafe_code)]
+mod variants;
 
 use pyo3::prelude::*;
 

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ferrolane::alloc::lock;
 use ferrolane_driver::process::ForkLocal;
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
@@ -54,8 +55,19 @@ pub fn flush(py: Python<'_>) -> PyResult<()> {
 /// Has the main thread flush between two Python instructions, for code that returns to no call of ours.
 pub fn flush_soon() {
     extern "C" fn flush_now(_: *mut c_void) -> c_int {
-        Python::try_attach(|py| flush(py).map_err(|error| error.write_unraisable(py, None)));
-        0
+        let status = |py: Python<'_>| match flush(py) {
+            Ok(()) => 0,
+            Err(error) if error.is_instance_of::<PyException>(py) => {
+                error.write_unraisable(py, None);
+                0
+            }
+            // Ctrl-C and `sys.exit` are raised in the code that the main thread was running.
+            Err(error) => {
+                error.restore(py);
+                -1
+            }
+        };
+        Python::try_attach(status).unwrap_or(0)
     }
     if !WAITING.load(Relaxed) {
         return;

@@ -12,16 +12,17 @@ use crate::host::{self, Array};
 use crate::settings::{self, Settings};
 use crate::signals::run_interruptible;
 use crate::sparse::Csr;
+use crate::variants::extract_variants;
 
 /// A batch, the centres and their counts, all gapless and of one type.
 type Arrays<'py, F> =
     (PyReadonlyArray2<'py, F>, PyReadwriteArray2<'py, F>, PyReadwriteArray1<'py, F>);
 
-#[derive(FromPyObject)]
 enum OfEitherType<'py> {
     Single(Arrays<'py, f32>),
     Double(Arrays<'py, f64>),
 }
+extract_variants!(OfEitherType: Single, Double);
 
 /// The steps of one fit.
 #[pyclass(module = "ferrolane._ferrolane")]
@@ -120,11 +121,11 @@ pub fn label_rows_sparse<'py>(
 }
 
 /// The centres and their counts, gapless and of one type.
-#[derive(FromPyObject)]
 pub enum Model<'py> {
-    Double(PyReadwriteArray2<'py, f64>, PyReadwriteArray1<'py, f64>),
-    Single(PyReadwriteArray2<'py, f32>, PyReadwriteArray1<'py, f32>),
+    Double((PyReadwriteArray2<'py, f64>, PyReadwriteArray1<'py, f64>)),
+    Single((PyReadwriteArray2<'py, f32>, PyReadwriteArray1<'py, f32>)),
 }
+extract_variants!(Model: Double, Single);
 
 /// As `MiniBatches.step`, for a sparse batch.
 #[pyfunction]
@@ -138,13 +139,13 @@ pub fn minibatch_step_sparse<'py>(
     let runtime = &settings::runtime(context).or_raise()?;
     let batch = (&batch.view()?, batch.checked(&weights)?);
     match model {
-        Model::Double(mut centres, mut counts) => {
+        Model::Double((mut centres, mut counts)) => {
             let (centres, counts) = (centres.as_slice_mut()?, counts.as_slice_mut()?);
             run_interruptible(py, |stop| {
                 internal::minibatch_step_sparse(runtime, batch, centres, counts, stop)
             })
         }
-        Model::Single(mut centres, mut counts) => {
+        Model::Single((mut centres, mut counts)) => {
             let (centres, counts) = (centres.as_slice_mut()?, counts.as_slice_mut()?);
             run_interruptible(py, |stop| {
                 internal::minibatch_step_sparse(runtime, batch, centres, counts, stop)

@@ -17,6 +17,7 @@ use crate::errors::{OrRaise, invalid};
 use crate::fit::{Floats, optional_slice};
 use crate::settings::{self, Settings};
 use crate::signals::run_interruptible;
+use crate::variants::extract_variants;
 
 /// The training rows are hashed in pieces of this many bytes.
 const PIECE_BYTES: usize = 16 << 10;
@@ -29,11 +30,11 @@ const PIECES_PER_TASK: usize = 32;
 
 type Integers<'py> = Bound<'py, PyArray1<isize>>;
 
-#[derive(FromPyObject)]
 pub enum Matrix<'py> {
     Single(PyReadonlyArray2<'py, f32>),
     Double(PyReadonlyArray2<'py, f64>),
 }
+extract_variants!(Matrix: Single, Double);
 
 impl Matrix<'_> {
     /// Its values, and its number of columns.

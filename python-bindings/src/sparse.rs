@@ -13,12 +13,13 @@ use crate::host::{self, Array};
 use crate::model::named_norm;
 use crate::settings::{self, Settings};
 use crate::signals::run_interruptible;
+use crate::variants::extract_variants;
 
-#[derive(FromPyObject)]
 enum IndexArray<'py> {
     Narrow(PyReadonlyArray1<'py, i32>),
     Wide(PyReadonlyArray1<'py, i64>),
 }
+extract_variants!(IndexArray: Narrow, Wide);
 
 impl IndexArray<'_> {
     fn view(&self) -> PyResult<Indices<'_>> {
@@ -29,11 +30,11 @@ impl IndexArray<'_> {
     }
 }
 
-#[derive(FromPyObject)]
 enum ValueArray<'py> {
     Double(PyReadonlyArray1<'py, f64>),
     Single(PyReadonlyArray1<'py, f32>),
 }
+extract_variants!(ValueArray: Double, Single);
 
 /// The attributes of `Csr` in `_arrays/csr.py`.
 #[derive(FromPyObject)]
@@ -161,11 +162,11 @@ pub fn column_magnitudes<'py>(
 }
 
 /// A factor for each column, or the name of the norm that divides each row.
-#[derive(FromPyObject)]
 pub enum Scaling<'py> {
     Columns(PyReadonlyArray1<'py, f64>),
     Rows(String),
 }
+extract_variants!(Scaling: Columns, Rows);
 
 /// The scaled values of the entries, in their own type.
 #[pyfunction]

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import signal
 import sys
 
 import pytest
@@ -152,6 +153,15 @@ def elastic_falls_back_where_there_is_no_virtual_memory(hook):
     assert any("lacks virtual memory" in message for message in messages)
 
 
+def ctrl_c_while_a_message_is_logged_is_not_lost(hook):
+    logging.getLogger("ferrolane").addFilter(lambda _: signal.raise_signal(signal.SIGINT))
+    allocate = allocator_of(hook)
+    memory.configure(max_block=4096)
+    with pytest.raises(KeyboardInterrupt):
+        for _ in range(200):
+            allocate(16_384)
+
+
 @pytest.mark.parametrize("hook", ["torch", "cupy"])
 @pytest.mark.parametrize(
     "scenario",
@@ -159,6 +169,7 @@ def elastic_falls_back_where_there_is_no_virtual_memory(hook):
         a_callback_frees_something_and_the_request_is_tried_again,
         an_error_in_the_callback_is_not_lost,
         bypassing_the_pool_is_reported_once,
+        ctrl_c_while_a_message_is_logged_is_not_lost,
         a_capture_is_refused_and_stays_valid,
         the_default_stream_is_left_alone_while_a_blocking_one_is_captured,
         running_out_empties_the_pools_that_were_replaced,

@@ -1,6 +1,17 @@
-"""Ctrl-C in calls that would otherwise take minutes."""
+"""Ctrl-C ends calls that would otherwise take minutes, and short calls do not lose it."""
 
+import _thread
+import signal
+import sys
+from functools import partial
+from itertools import product
+
+import numpy as np
 import pytest
+from scipy import sparse
+
+import ferrolane
+from ferrolane import _ferrolane
 
 PROGRAM = """
 import os, signal, threading, time
@@ -137,3 +148,64 @@ print(np.allclose(answers, rows[:, 0]))
 def test_a_signal_handler_may_predict_during_a_fit(python):
     done = python("-c", HANDLER_THAT_PREDICTS, FERROLANE_THREADS="3")
     assert done.stdout == "True\n", done.stderr
+
+
+def is_native(function):
+    owner = getattr(function, "__self__", None)
+    return _ferrolane.__name__ in (function.__module__, type(owner).__module__)
+
+
+def run_with_ctrl_c_at(work, number):
+    """Ctrl-C is pending as the native call of this number starts. Return the calls' names."""
+    names = []
+
+    def on_event(_frame, event, function):
+        if event == "c_call" and is_native(function):
+            names.append(function.__name__)
+            if len(names) == number:
+                # Python would handle the signal right after a plain call, but not after unpacking.
+                [_] = map(_thread.interrupt_main, [signal.SIGINT])
+
+    sys.setprofile(on_event)
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return names
+
+
+SHORT_CALLS = {
+    "k-means++": lambda X: ferrolane.KMeans(3, random_state=0).fit(X).predict(X),
+    "random rows": lambda X: ferrolane.KMeans(3, init="random", n_init=1, random_state=0).fit(X),
+    "given centres": lambda X: ferrolane.KMeans(3, init=np.eye(3, 4)).fit(X),
+    "mini-batches": lambda X: ferrolane.MiniBatchKMeans(3, max_iter=2, random_state=0).fit(X),
+    "ridge": lambda X: ferrolane.Ridge().fit(X, np.arange(40)).predict(X),
+    "logistic": lambda X: ferrolane.LogisticRegression().fit(X, np.arange(40) % 2).predict(X),
+    "scaler": lambda X: ferrolane.MaxAbsScaler().fit_transform(X),
+    "normalizer": lambda X: ferrolane.Normalizer().fit_transform(X),
+    "SVD": lambda X: ferrolane.TruncatedSVD(random_state=0).fit_transform(X),
+}
+DENSE_CALLS = {
+    "neighbours": lambda X: ferrolane.NearestNeighbors().fit(X).kneighbors(X),
+    "DBSCAN": lambda X: ferrolane.DBSCAN().fit(X),
+}
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("name", "index_type"),
+    [*product(SHORT_CALLS, [None, "i4", "i8"]), *product(DENSE_CALLS, [None])],
+)
+def test_no_native_call_loses_ctrl_c(name, index_type, dtype, rng):
+    X = rng.random((40, 4), dtype)
+    if index_type:
+        X = sparse.csr_array(X)
+        X.indices, X.indptr = X.indices.astype(index_type), X.indptr.astype(index_type)
+    work = partial((SHORT_CALLS | DENSE_CALLS)[name], X)
+    # The first run makes calls that later ones do not.
+    work()
+    names = run_with_ctrl_c_at(work, None)
+    assert names
+    for number in range(1, len(names) + 1):
+        with pytest.raises(KeyboardInterrupt):
+            run_with_ctrl_c_at(work, number)
