@@ -1,8 +1,10 @@
 """Ctrl-C ends calls that would otherwise take minutes, and short calls do not lose it."""
 
 import _thread
+import operator
 import signal
 import sys
+import weakref
 from functools import partial
 from itertools import product
 
@@ -209,3 +211,15 @@ def test_no_native_call_loses_ctrl_c(name, index_type, dtype, rng):
     for number in range(1, len(names) + 1):
         with pytest.raises(KeyboardInterrupt):
             run_with_ctrl_c_at(work, number)
+
+
+@pytest.mark.parametrize("name", ["Ridge", "KNeighborsRegressor"])
+def test_dropping_a_model_does_not_lose_ctrl_c(name, rng):
+    X = rng.random((40, 4))
+    models = [getattr(ferrolane, name)().fit(X, X[:, 0])]
+    models[0].predict(X)
+    watcher = weakref.ref(models[0])
+    # No Python code runs between the two calls, so the signal is pending as the model goes.
+    with pytest.raises(KeyboardInterrupt):
+        list(map(operator.call, [_thread.interrupt_main, models.clear]))
+    assert watcher() is None

@@ -1,6 +1,5 @@
 """Native copies of fitted attributes, kept outside the estimator and checked on each call."""
 
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from .._arrays.device import is_on_gpu
 from .._config import context
 from .._ferrolane import Model, defaults, may_use_gpu
 from .._handover import HandOver, Reason
+from .watching import watch
 
 # From this many rows a GPU may beat BLAS with a large model.
 _ROWS_FOR_GPU = 1000
@@ -69,8 +69,7 @@ def cached(
     fitted = build(first, second)
     # An array with no dimensions can change and is not compared, so it is not cached.
     if not isinstance(scalar, np.ndarray):
-        forget = _entries.pop
-        _entries[key] = _Entry(fitted, scalar, weakref.ref(estimator, lambda _: forget(key, None)))
+        _entries[key] = _Entry(fitted, scalar, watch(estimator, _entries))
     return fitted
 
 

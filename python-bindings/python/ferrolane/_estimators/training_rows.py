@@ -4,7 +4,6 @@ A new fit, or another array or metric, always makes a new index. An edit in plac
 hashes, of which a small call checks only some: docs/neighbors.md has the rule.
 """
 
-import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +15,7 @@ from .._config import context
 from .._ferrolane import Searcher, defaults, find_not_finite
 from .._handover import HandOver, Reason
 from .distances import is_cosine, packed, refuse_sparse
+from .watching import watch
 
 # Estimates in microseconds: for a call of scikit-learn's, for each training row that a native scan
 # passes over, and for each that is put in a native tree.
@@ -83,8 +83,7 @@ def training_rows(estimator: Any) -> TrainingRows:
     if not (entry and entry.owner is owner and entry.fit is fit and entry.layout == layout):
         if owner is not source and (cosine or not _is_euclidean(owner)):
             raise HandOver(Reason.METRIC)
-        forget = _entries.pop
-        watcher = weakref.ref(estimator, lambda _: forget(key, None))
+        watcher = watch(estimator, _entries)
         entry = _entries[key] = TrainingRows(source, owner, fit, layout, cosine, watcher)
     return entry
 
