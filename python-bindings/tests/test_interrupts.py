@@ -5,8 +5,9 @@ import operator
 import signal
 import sys
 import weakref
+from contextlib import suppress
 from functools import partial
-from itertools import product
+from itertools import count, product
 
 import numpy as np
 import pytest
@@ -204,13 +205,13 @@ def test_no_native_call_loses_ctrl_c(name, index_type, dtype, rng):
         X = sparse.csr_array(X)
         X.indices, X.indptr = X.indices.astype(index_type), X.indptr.astype(index_type)
     work = partial((SHORT_CALLS | DENSE_CALLS)[name], X)
-    # The first run makes calls that later ones do not.
     work()
-    names = run_with_ctrl_c_at(work, None)
-    assert names
-    for number in range(1, len(names) + 1):
-        with pytest.raises(KeyboardInterrupt):
-            run_with_ctrl_c_at(work, number)
+    for number in count(1):
+        with suppress(KeyboardInterrupt):
+            names = run_with_ctrl_c_at(work, number)
+            break
+    # The first run to finish must be the one whose calls ended before the signal was due.
+    assert 0 < len(names) < number
 
 
 @pytest.mark.parametrize("name", ["Ridge", "KNeighborsRegressor"])
