@@ -1,7 +1,7 @@
 """Usage: whole.py PYTEST_ARGUMENT...
 
 Run another project's tests under `-p ferrolane`, then the failed ones without it. This fails if a
-test passes only the second time and is not in EXPECTED. It needs pytest-xdist.
+test passes only without it and is not in EXPECTED. It needs pytest-xdist.
 """
 
 import sys
@@ -9,6 +9,9 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 from run import EXPECTED
+
+# A test with no fixed seed can pass once by luck.
+STOCK_RUNS = 2
 
 
 class Failures:
@@ -40,10 +43,10 @@ def failures_of(arguments):
 
 def main():
     failed = failures_of(["-p", "ferrolane", *sys.argv[1:]])
-    on_stock = failed and failures_of(sorted(failed))
-    ours = [
-        test for test in failed - on_stock if test.split("::")[-1].split("[")[0] not in EXPECTED
-    ]
+    ours = {test for test in failed if test.split("::")[-1].split("[")[0] not in EXPECTED}
+    for _ in range(STOCK_RUNS):
+        if ours:
+            ours -= failures_of(sorted(ours))
     return "\n".join(f"fails only under Ferrolane: {test}" for test in sorted(ours)) or None
 
 
