@@ -159,7 +159,7 @@ def is_native(function):
 
 
 def run_with_ctrl_c_at(work, number):
-    """Ctrl-C is pending as the native call of this number starts. Return the calls' names."""
+    """Run `work` with Ctrl-C pending at its `number`-th native call. Return the calls' names."""
     names = []
 
     def on_event(_frame, event, function):
@@ -205,6 +205,7 @@ def test_no_native_call_loses_ctrl_c(name, index_type, dtype, rng):
         X = sparse.csr_array(X)
         X.indices, X.indptr = X.indices.astype(index_type), X.indptr.astype(index_type)
     work = partial((SHORT_CALLS | DENSE_CALLS)[name], X)
+    # This finishes the lazy imports, which an interrupt could leave half done.
     work()
     for number in count(1):
         with suppress(KeyboardInterrupt):
