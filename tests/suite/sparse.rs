@@ -40,6 +40,18 @@ fn predictions_labels_and_distances_are_those_of_the_dense_copy() {
 }
 
 #[test]
+fn one_target_is_predicted_for_rows_of_every_length() {
+    // Row `i` has `i` ones, and each coefficient is another power of two, so every sum is exact.
+    let x = Sparse::of(Array2::from_shape_fn((10, 9), |(row, column)| f64::from(column < row)));
+    let coef = Array2::from_shape_fn((1, 9), |(_, column)| f64::from(1 << column));
+    let expected = Array2::from_shape_fn((10, 1), |(row, _)| f64::from((1 << row) - 1) + 0.5);
+    for route in routes::cpu() {
+        let linear = LinearRegression::from_coefs(&coef, &array![0.5]).unwrap().on(&route.runtime);
+        assert_eq!(linear.predict_sparse(&x.view()).unwrap(), expected);
+    }
+}
+
+#[test]
 fn a_linear_fit_recovers_the_coefficients_directly_and_by_iterating() {
     for (rows, cols) in [(4000, 12), (2500, 900)] {
         let (x, coef) = (Sparse::new(rows, cols), normal::<f64>(1, cols, 3));

@@ -106,7 +106,11 @@ impl ByFeature {
 /// The inner product of a sparse row with a dense one.
 #[inline(always)]
 pub fn dot<F: Copy + Into<f64>>(row: SparseRow<'_>, dense: &[F]) -> f64 {
-    // Several sums, so that an addition need not wait for the last.
+    // A row this short would use only the first of the sums below, so it skips their set-up.
+    if row.columns.len() < 4 {
+        return row.entries().fold(0.0, |sum, (column, value)| sum + value * dense[column].into());
+    }
+    // There are several sums, so that an addition need not wait for the last.
     let mut sums = [0.0; 4];
     let ((columns, last_columns), (values, last_values)) =
         (row.columns.as_chunks::<4>(), row.values.as_chunks::<4>());

@@ -37,6 +37,11 @@ impl SparseOp for SparsePredict {
 
     fn run(&self, simd: Simd, x: &CsrRows<'_>, out: &mut [f64]) -> Result<(), NoMemory> {
         self.coef.multiply(simd, x, out);
+        // One target gets a flat loop, which the compiler vectorises across the rows.
+        if let [intercept] = self.intercept[..] {
+            out.iter_mut().for_each(|sum| *sum += intercept);
+            return Ok(());
+        }
         for row in out.chunks_exact_mut(self.outputs()) {
             row.iter_mut().zip(&self.intercept).for_each(|(sum, intercept)| *sum += intercept);
         }
