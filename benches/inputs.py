@@ -22,10 +22,17 @@ def _normal(rows: int, features: int) -> Any:
     return X
 
 
+def _normal_vectors(work: Workload) -> Any:
+    """The workload's centres, or its one row of coefficients, as noise."""
+    return np.random.default_rng(0).standard_normal((max(work.k, 1), work.features), np.float32)
+
+
 def _real(work: Workload) -> tuple[Any, Any]:
     X = real_data.DENSE[work.source]()
     if X.shape != (work.rows, work.features):
         raise ValueError(f"The workload is {work}, but its data has the shape {X.shape}.")
+    if not work.k:
+        return X, _normal_vectors(work)
     if work.method == "predict":
         return X, real_data.centers(work.source, X, work.k)
     # The first rows of real data are too much alike to start a fit from.
@@ -58,7 +65,7 @@ def make_input(work: Workload) -> tuple[Any, Any]:
     X = _normal(work.rows, work.features)
     if work.method == "fit" and work.k:
         return X, X[: work.k]
-    vectors = np.random.default_rng(0).standard_normal((max(work.k, 1), work.features), np.float32)
+    vectors = _normal_vectors(work)
     if work.tensor_dtype:
         return _rounded_to(work.tensor_dtype, X, vectors)
     if work.data == "frame":

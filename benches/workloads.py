@@ -162,6 +162,8 @@ def with_a_gpu() -> dict[str, list[Workload]]:
             Workload("predict", 100_000, 3072, 1000, {TORCH: 4}, "resident"),
             Workload("predict", 100_000, 3072, 1000, {TORCH: 4}),
             _on("tiles", "predict", 1000, {TORCH: 4}, "resident"),
+            _on("patches", "predict", 0, {TORCH: 0.95}, "resident"),
+            _on("tiles", "predict", 0, {TORCH: 0.95}, "resident"),
             *_narrow_tensors(),
             *_never_slower(),
         ],
