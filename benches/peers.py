@@ -39,7 +39,9 @@ def _estimators(linear: Any, kmeans: Any, work: Workload, X: Any, vectors: Any) 
             model.fit(np.tile(vectors, (2, 1)))
         model.cluster_centers_ = vectors
     else:
-        basis = np.eye(work.features + 1, work.features, dtype=vectors.dtype)
+        # These rows have a mean of zero, so the fit loses no digits in centring them.
+        identity = np.eye(work.features, dtype=vectors.dtype)
+        basis = np.vstack([identity, -identity])
         model = linear().fit(basis, basis @ vectors[0] + 1)
     return partial(model.predict, X)
 
